@@ -1,0 +1,82 @@
+"""A road network as a deterministic MDP: links are states and turns are actions."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RoadNetwork:
+    """Links, the turns allowed between them and, if known, where the nodes are.
+
+    Attributes:
+        links: Indexed by text id. Holds `u` and `v` where known, then any attributes.
+        turns: `from_link` and `to_link` as positions in `links`, sorted by both, then any
+            attributes.
+        nodes: `x` and `y`, indexed by text id.
+    """
+
+    links: pd.DataFrame
+    turns: pd.DataFrame
+    nodes: pd.DataFrame | None = None
+
+    @classmethod
+    def from_links(cls, links: pd.DataFrame, nodes: pd.DataFrame | None = None) -> "RoadNetwork":
+        """Allow every turn between links that meet at a node, U-turns included."""
+        position = np.arange(len(links))
+        arriving = pd.DataFrame({"node": links["v"].to_numpy(), "from_link": position})
+        leaving = pd.DataFrame({"node": links["u"].to_numpy(), "to_link": position})
+        turns = arriving.merge(leaving, on="node").drop(columns="node")
+        return cls(links, turns.sort_values(["from_link", "to_link"], ignore_index=True), nodes)
+
+    def __repr__(self) -> str:
+        return f"RoadNetwork({self.n_links} links, {self.n_turns} turns)"
+
+    @property
+    def n_links(self) -> int:
+        return len(self.links)
+
+    @property
+    def n_turns(self) -> int:
+        return len(self.turns)
+
+    @cached_property
+    def from_link(self) -> np.ndarray:
+        return self.turns["from_link"].to_numpy(np.int64)
+
+    @cached_property
+    def to_link(self) -> np.ndarray:
+        return self.turns["to_link"].to_numpy(np.int64)
+
+    @cached_property
+    def first_turn(self) -> np.ndarray:
+        """The turns out of link `i` are `first_turn[i]:first_turn[i + 1]`."""
+        return np.searchsorted(self.from_link, np.arange(self.n_links + 1))
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """Each link's `length` (or else `travel_time`) in units of a typical link.
+
+        A missing length counts as typical, and so does every link of a network without lengths.
+        """
+        for column in ("length", "travel_time"):
+            if column in self.links and (self.links[column] > 0).any():
+                values = self.links[column].to_numpy(float)
+                return np.nan_to_num(values / np.median(values[values > 0]), nan=1.0)
+        return np.ones(self.n_links)
+
+    def find_turns(self, from_link: np.ndarray, to_link: np.ndarray) -> np.ndarray:
+        """The position of the turn between each pair of links, or -1 where there is none."""
+        known = pd.Index(self.from_link * self.n_links + self.to_link)
+        return known.get_indexer(np.asarray(from_link, np.int64) * self.n_links + to_link)
+
+    def graph(self, turn_costs: np.ndarray | None = None) -> sparse.csr_array:
+        """The links × links matrix of turn costs, by default the length of the link entered."""
+        if turn_costs is None:
+            # Free links would tie with loops around them.
+            turn_costs = self.lengths[self.to_link] + 1e-9
+        index = self.to_link.astype(np.int32), self.first_turn.astype(np.int32)
+        return sparse.csr_array((turn_costs, *index), shape=(self.n_links, self.n_links))

@@ -1,0 +1,57 @@
+"""Paths driven on a road network."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from bayesirl.envs.network import RoadNetwork
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trips:
+    """Usable trips, each of at least two links joined by allowed turns.
+
+    Attributes:
+        network: The network that they were driven on.
+        ids: A text id for each trip.
+        paths: Each trip's links in driving order, as positions in the network.
+        drivers: A text id for each trip's driver, if known.
+        rejected: Why each other trip of the input could not be used, by id.
+        input_order: Every id of the input, rejected or not, if that differs from `ids`.
+    """
+
+    network: RoadNetwork
+    ids: Sequence[str]
+    paths: Sequence[np.ndarray]
+    drivers: Sequence[str] | None = None
+    rejected: dict[str, str] = field(default_factory=dict)
+    input_order: Sequence[str] | None = None
+
+    def __repr__(self) -> str:
+        return f"Trips({len(self)} usable, {len(self.rejected)} rejected)"
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter(self.paths)
+
+    def take(self, positions: Sequence[int] | np.ndarray) -> "Trips":
+        """The usable trips at these positions."""
+        return Trips(
+            self.network,
+            [self.ids[i] for i in positions],
+            [self.paths[i] for i in positions],
+            None if self.drivers is None else [self.drivers[i] for i in positions],
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """The table `trip,link[,driver]`, one row per link."""
+        sizes = [len(path) for path in self.paths]
+        links = self.network.links.index[np.concatenate([np.empty(0, int), *self.paths])]
+        table = pd.DataFrame({"trip": np.repeat(self.ids, sizes), "link": links})
+        if self.drivers is not None:
+            table["driver"] = np.repeat(self.drivers, sizes)
+        return table
