@@ -1,0 +1,85 @@
+"""Turn GraphML files and NetworkX graphs into tables of links and nodes."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+from xml.etree import ElementTree
+
+import pandas as pd
+
+from bayesirl.data.tables import Table, as_text, column_name, read_text
+from bayesirl.errors import InputError
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+Node: TypeAlias = tuple[Any, dict[str, Any]]  # id, attributes
+Edge: TypeAlias = tuple[Any, Any, Any, bool, dict[str, Any]]  # u, v, key, is directed, attributes
+
+
+def from_networkx(graph: "nx.Graph") -> tuple[Table, Table | None]:
+    """A graph's links, and those of its nodes that have coordinates."""
+    if graph.is_multigraph():
+        keyed = graph.edges(keys=True, data=True)
+    else:
+        keyed = ((u, v, 0, data) for u, v, data in graph.edges(data=True))
+    edges = ((u, v, key, graph.is_directed(), data) for u, v, key, data in keyed)
+    return _tables("the graph", graph.nodes(data=True), edges)
+
+
+def from_graphml(path: str | os.PathLike[str]) -> tuple[Table, Table | None]:
+    """A GraphML file's links, and those of its nodes that have coordinates.
+
+    NetworkX's reader would turn the key `01` into 1, and merge edges that share a key.
+    """
+    try:
+        root = ElementTree.fromstring(read_text(path).lstrip())
+    except ElementTree.ParseError as error:
+        raise InputError(f"{path}: not well-formed GraphML: {error}") from None
+    if len(graphs := root.findall("{*}graph")) != 1:
+        raise InputError(f"{path}: expected GraphML with one graph, found {len(graphs)}")
+    keys = root.findall("{*}key")
+    names = {key.get("id"): key.get("attr.name", key.get("id")) for key in keys}
+    defaults = [(key, text) for key in keys if (text := key.findtext("{*}default"))]
+
+    def attributes(element: ElementTree.Element, kind: str) -> dict[str, Any]:
+        data = {k.get("id"): text for k, text in defaults if k.get("for", "all") in (kind, "all")}
+        data |= {item.get("key"): item.text for item in element.findall("{*}data")}
+        return {str(names.get(key, key)): text for key, text in data.items()}
+
+    edges: list[Edge] = []
+    seen: Counter[tuple[str | None, str | None]] = Counter()
+    one_way = "false" if graphs[0].get("edgedefault") == "undirected" else "true"
+    for edge in graphs[0].findall(".//{*}edge"):
+        u, v, data = edge.get("source"), edge.get("target"), attributes(edge, "edge")
+        key = edge.get("id") or data.get("key") or seen[u, v]
+        seen[u, v] += 1
+        edges.append((u, v, key, edge.get("directed", one_way) == "true", data))
+    nodes = [(n.get("id"), attributes(n, "node")) for n in graphs[0].findall(".//{*}node")]
+    return _tables(str(path), nodes, edges)
+
+
+def _tables(name: str, nodes: Iterable[Node], edges: Iterable[Edge]) -> tuple[Table, Table | None]:
+    records = []
+    for u, v, key, directed, data in edges:
+        data = {column_name(tag): value for tag, value in data.items()}
+        ends = [(u, v)] if directed or u == v else [(u, v), (v, u)]
+        records += [data | {"u": start, "v": end, "key": key} for start, end in ends]
+    if not records:
+        raise InputError(f"{name}: there are no edges")
+    links = pd.DataFrame(records, dtype=object)
+    links = name_links(Table(name, links, links.index.to_numpy(), unit="edge"))
+    links = replace(links, rows=links.frame["link"].to_numpy())
+
+    placed = [(node, data["x"], data["y"]) for node, data in nodes if {"x", "y"} <= data.keys()]
+    points = pd.DataFrame(placed, columns=["node", "x", "y"], dtype=object)
+    labels = as_text(points["node"]).to_numpy()
+    return links, Table(name, points, labels, unit="node") if placed else None
+
+
+def name_links(table: Table) -> Table:
+    """Replace the `key` column with OSMnx's name for a link, `u-v-key`."""
+    ids = table.ids("u") + "-" + table.ids("v") + "-" + table.ids("key")
+    return replace(table, frame=table.frame.drop(columns="key").assign(link=ids))
