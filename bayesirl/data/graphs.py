@@ -45,7 +45,9 @@ def from_graphml(path: str | os.PathLike[str]) -> tuple[Table, Table | None]:
     defaults = [(key, text) for key in keys if (text := key.findtext("{*}default"))]
 
     def attributes(element: ElementTree.Element, kind: str) -> dict[str, Any]:
-        data = {k.get("id"): text for k, text in defaults if k.get("for", "all") in (kind, "all")}
+        data: dict[Any, Any] = {
+            k.get("id"): text for k, text in defaults if k.get("for", "all") in (kind, "all")
+        }
         data |= {item.get("key"): item.text for item in element.findall("{*}data")}
         return {str(names.get(key, key)): text for key, text in data.items()}
 

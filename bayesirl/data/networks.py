@@ -125,7 +125,7 @@ def _attributes(table: Table, skip: Collection[str], measures: Collection[str]) 
         elif (found := _numbers_if_mostly(flat, column)) is not None:
             values = found
         else:
-            text = flat.text(column).replace("", np.nan).sort_values()
+            text = flat.text(column).str.normalize("NFC").replace("", np.nan).sort_values()
             attributes[column] = text[~text.index.duplicated()].sort_index()
             continue
         # Sorted, so that rounding cannot depend on a list's order.
@@ -160,9 +160,9 @@ def _numbers_if_mostly(table: Table, column: str) -> np.ndarray | None:
     if np.isfinite(values).sum() + grouped.sum() < (stray & ~grouped).sum():
         return None
     try:
-        table.refuse(stray, column, "is not a plain number, in a column of numbers")
+        table.refuse(stray, column, "is not a plain number, though this is a column of numbers")
     except InputError as error:
         if table.unit == "row" and column not in FREE_TEXT:
             raise
-        log.warning("%s; reading %d such as missing", error, stray.sum())
+        log.warning("%s; %d such value(s) read as missing", error, stray.sum())
     return values

@@ -6,6 +6,7 @@ import os
 import re
 import zlib
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -88,6 +89,7 @@ class Table:
         self.refuse(ids.str.contains("\n", regex=False), column, "spans lines; check the quotes")
         if not blank:
             self.refuse(ids == "", column, "is blank")
+            self.refuse(ids == "-", column, "is not an id; remove any row of units")
         if unique and (again := ids.duplicated()).any():
             first = self.rows[np.argmax(ids == ids[again].iloc[0])]
             self.refuse(again, column, f"is already used by {self.unit} {first}")
@@ -96,7 +98,7 @@ class Table:
     def numbers(self, column: str, *, missing: bool = False) -> np.ndarray:
         """A column of finite floats, with NaN for a missing one if those are allowed."""
         values, stray = self.try_numbers(column)
-        self.refuse(stray, column, "is not a plain, finite number")
+        self.refuse(stray, column, "is not a plain, finite number (no units or thousands marks)")
         if not missing:
             self.refuse(np.isnan(values), column, "is missing")
         return values
@@ -142,11 +144,14 @@ def as_text(values: pd.Series) -> pd.Series:
         whole = isinstance(value, float | np.floating) and value.is_integer()
         return str(int(value) if whole else value)
 
-    if values.dtype.kind in "iu" and not values.hasnans:
-        return pd.Series(pa.array(values).cast(pa.string()), values.index, dtype="str")
-    if not isinstance(values.dtype, pd.StringDtype):
-        values = values.astype(object).map(spell, na_action="ignore")
-    return values.astype("str").fillna("").str.strip()
+    if isinstance(values.dtype, pd.StringDtype):
+        return values.astype("str").fillna("").str.strip()
+    try:
+        codes, distinct = pd.factorize(values)
+    except (TypeError, pa.ArrowException):  # Lists cannot be hashed.
+        codes, distinct = pd.factorize(values.astype(object).map(spell, na_action="ignore"))
+    spelled = pd.array([*(spell(value).strip() for value in distinct), ""], dtype="str")
+    return pd.Series(spelled.take(codes), values.index, name=values.name)
 
 
 def read_table(source: Source, expect: Collection[str] = (), name: str = "table") -> Table:
@@ -201,8 +206,8 @@ def _find_header(text: str, expect: Collection[str]) -> tuple[int, str, list[str
     """The line, delimiter and cells that hold most of the expected names; the first, if tied."""
     candidates = []
     for number, line in enumerate(text[: 2**22].split("\n", HEADER_WITHIN)[:HEADER_WITHIN]):
-        if len(line) < csv.field_size_limit():
-            for delimiter in ",;\t|":
+        for delimiter in ",;\t|":
+            with suppress(csv.Error):  # A cell too long to be a name.
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
                 names = {column_name(cell) for cell in cells} - {""}
                 score = len(names & set(expect)), min(len(names), 2), -number, len(cells)
@@ -244,7 +249,7 @@ def _parse(text: str, name: str, expect: Collection[str]) -> Table:
         offset = (b"\n" + body).find(f"\n{row.text.rstrip(chr(10))}\n".encode())
         line = start + 2 + body.count(b"\n", 0, offset)
         raise InputError(
-            f"{name}, row {line}: {row.actual_columns} cells, but the header has "
+            f"{name}, row {line}: {row.actual_columns} cell(s), but the header has "
             f"{len(header)}; look for a missing or extra {delimiter!r}, or an unclosed quote"
         ) from None
 

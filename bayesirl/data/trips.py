@@ -108,8 +108,9 @@ def read_trips(source: Source, network: RoadNetwork, *, fill_gaps: bool = False)
         trip, ids = pd.factorize(table.ids(table.find("trip", "trip_id")))
         owner, typed = trip, table.ids(column, blank=True)
     else:
-        trip, ids = pd.factorize(table.ids(table.find("trip", "trip_id", "id"), unique=True))
-        owner, typed = _split_paths(table, column, known)
+        row, typed = _split_paths(table, column, known)
+        trip, ids = pd.factorize(_row_ids(table, has_path=np.isin(np.arange(len(table)), row)))
+        owner = trip[row]
     codes, spellings = pd.factorize(typed)
     at, words = known.get_indexer(spellings)[codes], spellings.to_numpy()
     order, tied = np.arange(len(at)), np.zeros(len(at), bool)
@@ -120,6 +121,8 @@ def read_trips(source: Source, network: RoadNetwork, *, fill_gaps: bool = False)
     visits = _Visits(pd.DataFrame(rows | {"tied": tied, "inferred": False}))
 
     drivers, excluded = _drivers(table, trip, ids)
+    if column != kind:
+        excluded |= dict.fromkeys(trip[pd.Index(trip).duplicated()], "several rows have this id")
     empty = np.bincount(owner, (words != "")[codes], len(ids)) == 0
     visits.reasons = excluded | dict.fromkeys(np.flatnonzero(empty).tolist(), f"no {kind}s")
     visits.rows = visits.rows[~np.isin(visits["trip"], list(visits.reasons))]
@@ -166,6 +169,13 @@ def _joins(network: RoadNetwork, kind: str) -> Callable[[np.ndarray, np.ndarray]
     return lambda a, b: hops.get_indexer(pd.MultiIndex.from_arrays([a, b])) >= 0
 
 
+def _row_ids(table: Table, has_path: np.ndarray) -> pd.Series:
+    """The trip id of each row. FMM writes 0 for every trip it fails to match: tell those apart."""
+    ids = table.ids(table.find("trip", "trip_id", "id"))
+    placeholder = ids.duplicated(keep=False) & ~has_path
+    return ids.mask(placeholder, ids + " (row " + pd.Series(table.rows).astype("str") + ")")
+
+
 def _split_paths(table: Table, column: str, known: pd.Index) -> tuple[np.ndarray, pd.Series]:
     """The row that each id of a column of paths came from, and the id."""
     cells = table.frame[column]
@@ -190,7 +200,7 @@ def _driving_order(
     def breaks(order: np.ndarray) -> int:
         a, b = at[order[:-1]], at[order[1:]]
         moves = (np.diff(trip[order]) == 0) & (a != b)
-        return np.count_nonzero(~joins(a[moves], b[moves]))
+        return int((~joins(a[moves], b[moves])).sum())
 
     keys = [sort_key(table, column, trip) for column in SEQUENCE if column in table]
     order = sort_rows(trip, keys)
