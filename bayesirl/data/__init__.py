@@ -1,0 +1,1 @@
+"""Readers that turn users' files into checked data."""

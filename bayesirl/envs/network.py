@@ -65,7 +65,8 @@ class RoadNetwork:
         for column in ("length", "travel_time"):
             if column in self.links and (self.links[column] > 0).any():
                 values = self.links[column].to_numpy(float)
-                return np.nan_to_num(values / np.median(values[values > 0]), nan=1.0)
+                # Rounding removes the last trace of the unit.
+                return np.nan_to_num(values / np.median(values[values > 0]), nan=1.0).round(7)
         return np.ones(self.n_links)
 
     def find_turns(self, from_link: np.ndarray, to_link: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesirl.envs.network import RoadNetwork
+from bayesirl.errors import InputError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +38,15 @@ class Trips:
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return iter(self.paths)
+
+    def check_usable(self, source: str = "") -> None:
+        """Refuse trips of which most were rejected: the rest would be a biased few."""
+        if len(self.rejected) > len(self):
+            examples = "; ".join(f"trip {t!r}, {why}" for t, why in [*self.rejected.items()][:3])
+            raise InputError(
+                f"{source}{len(self.rejected)} of {len(self.rejected) + len(self)} trips cannot be "
+                f"used ({examples}). Check that they are on this network; --fill-gaps mends gaps"
+            )
 
     def take(self, positions: Sequence[int] | np.ndarray) -> "Trips":
         """The usable trips at these positions."""

@@ -1,0 +1,1 @@
+"""Fitted runs: scoring, saving, loading and reports."""

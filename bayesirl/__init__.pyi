@@ -1,0 +1,12 @@
+from . import envs as envs
+from . import inference as inference
+from . import models as models
+from .data.networks import read_network as read_network
+from .data.trips import read_trips as read_trips
+from .errors import ConvergenceWarning as ConvergenceWarning
+from .errors import InputError as InputError
+from .fit.trips import fit_mdp as fit_mdp
+from .fit.trips import fit_routes as fit_routes
+from .inference.em import EM as EM
+from .planning.problem import Problem as Problem
+from .results.loading import load as load

@@ -1,0 +1,3 @@
+from bayesirl.cli import main
+
+main()

@@ -1,0 +1,43 @@
+"""Options and steps that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from bayesirl.errors import InputError
+from bayesirl.results.folder import read_info
+
+if TYPE_CHECKING:
+    from bayesirl.results.run import Run
+
+Out = Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run.")]
+Seed = Annotated[
+    int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")
+]
+Preset = Annotated[Literal["paper"] | None, typer.Option(help="The method as published.")]
+Draws = Annotated[int | None, typer.Option(min=20, help="Posterior draws to keep.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder written by `fit`.")]
+
+
+def command_group(description: str) -> typer.Typer:
+    return typer.Typer(
+        help=description,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+
+
+def check_kind(folder: Path, kind: str) -> None:
+    if (found := read_info(folder)["kind"]) != kind:
+        raise InputError(f"{folder} holds a {found} run, and this command needs a {kind} run")
+
+
+def finish(run: "Run", out: Path, overwrite: bool) -> None:
+    run.save(out, overwrite)
+    print(f"{run.verdict} The run is in {out}; start with report.html.")
+    if not run.converged:
+        raise typer.Exit(3)

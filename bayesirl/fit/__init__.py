@@ -1,0 +1,1 @@
+"""The public `fit` functions, which join readers, models, inference and results."""

@@ -1,0 +1,128 @@
+"""The Fisher information of a problem's choices, which stands in for the Hessian.
+
+The Hessian itself is no use: the log-likelihood has a kink wherever two routes tie.
+"""
+
+from collections.abc import Callable
+from itertools import combinations
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import sparse
+
+from bayesirl.errors import InputError
+from bayesirl.inference.curvature import (
+    CorrectedCurvature,
+    Curvature,
+    DenseCurvature,
+    IterativeCurvature,
+)
+from bayesirl.inference.target import Target
+from bayesirl.planning.problem import Problem
+
+# Beyond this many parameters, a dense matrix costs more than conjugate gradients do.
+DENSE_LIMIT = 5000
+# A pair of options with less information than this, summed over its steps, is left out.
+NEGLIGIBLE = 1e-4
+
+
+class Fisher:
+    """The posterior's curvature at any point, for a model whose observed site is `Choices`."""
+
+    def __init__(self, target: Target, problem: Problem) -> None:
+        self.target, self.problem, self.size = target, problem, len(target.start)
+        self._pairs = np.array([*combinations(range(problem.planner.options.shape[1]), 2)], int)
+        self._pairs = self._pairs.reshape(-1, 2)
+
+        def moves(z: Array) -> Array:
+            return jnp.concatenate(target.likelihood(z).moves)
+
+        def pair_information(z: Array) -> tuple[Array, ...]:
+            # diag(p) − ppᵀ is the sum over pairs a < b of pₐ·p_b·(eₐ − e_b)(eₐ − e_b)ᵀ.
+            choices = target.likelihood(z)
+            alpha = choices.expected_alpha(problem.actions)
+            both = jnp.exp(choices.option_log_probs(alpha)[:, self._pairs].sum(-1))
+            scaled = both * alpha[problem.group, None] ** 2
+            by_decision = problem.planner.decision, len(problem.planner.options)
+            sums = (jax.ops.segment_sum(x, *by_decision) for x in (both, scaled))
+            return choices.moves.reward, *sums
+
+        self._pair_information = target.compile(pair_information)
+        self._moves = target.compile(moves)
+        self._push = target.compile(_jacobian_times(moves))
+        self._pull = target.compile(lambda z, rows: jax.vmap(jax.vjp(moves, z)[1])(rows)[0])
+        self._prior = target.compile(_jacobian_times(jax.grad(target.prior_potential)))
+
+    def prior_precision(self, z: np.ndarray) -> np.ndarray:
+        """The diagonal of the prior's curvature, for parameters whose priors are independent."""
+        return np.asarray(self._prior(z, np.ones((1, self.size))))[0]
+
+    def __call__(self, z: np.ndarray) -> Curvature:
+        """The curvature if each group's α were known."""
+        return self._curvature(z, self._root(z))
+
+    def marginal(self, z: np.ndarray, offsets: np.ndarray) -> CorrectedCurvature:
+        """The curvature with α integrated out.
+
+        Not knowing α brings in β, and hides the rewards' overall size. The curvature is measured
+        along those two directions, as a mean over the points `z + offsets`.
+        """
+        root = self._root(z)
+        known = self._curvature(z, root)
+        reward, habit, style = np.split(np.asarray(self._moves(z)), 3)
+        larger = root.T @ (root @ np.concatenate([reward, 0 * habit, style]))
+        size = np.asarray(self._pull(z, larger[None]))
+        directions = [known.solve(size)[0] if size.any() else np.ones(self.size)]
+        directions += [np.arange(self.size) == i for i in self.target.positions.get("beta", ())]
+
+        def gradient(step: np.ndarray) -> np.ndarray:
+            return np.mean([self.target.value_and_grad(p)[1] for p in z + offsets + step], axis=0)
+
+        return CorrectedCurvature(known, np.array(directions), gradient, self.prior_precision(z))
+
+    def _curvature(self, z: np.ndarray, root: sparse.csr_array) -> Curvature:
+        if self.size <= DENSE_LIMIT:
+            jacobian = self._as_matrix(self._push, z)
+            information = jacobian @ (root.T @ root) @ jacobian.T
+            return DenseCurvature((information + self._as_matrix(self._prior, z)).toarray())
+
+        diagonal, probe = self.prior_precision(z), np.cos(np.arange(self.size))[None]
+        if not np.allclose(diagonal * probe, self._prior(z, probe)):
+            raise InputError(f"beyond {DENSE_LIMIT} parameters, their priors must be independent")
+        return IterativeCurvature(
+            lambda rows: root @ np.asarray(self._push(z, rows)).T,
+            lambda columns: np.asarray(self._pull(z, (root.T @ columns).T)),
+            root.shape[0],
+            np.abs(diagonal),
+        )
+
+    def _root(self, z: np.ndarray) -> sparse.csr_array:
+        """S, where SᵀS is the information about the three fields of `Moves`, end to end."""
+        planner = self.problem.planner
+        reward, plain, scaled = map(np.asarray, self._pair_information(z))
+        decision, pair = np.nonzero(plain > NEGLIGIBLE)
+        option = decision[:, None] * planner.options.shape[1] + self._pairs[pair]
+
+        def contrasts(weight: np.ndarray, columns: np.ndarray, size: int) -> sparse.csr_array:
+            values = np.outer(np.sqrt(weight[decision, pair]), [1, -1]).ravel()
+            first = np.arange(0, len(values) + 1, 2)
+            return sparse.csr_array((values, columns.ravel(), first), shape=(len(decision), size))
+
+        wanted = np.zeros(planner.options.shape, bool)
+        wanted.flat[option] = True
+        in_reward = contrasts(scaled, option, wanted.size) @ planner.jacobian(reward, wanted)
+        own = planner.options.flat[option], planner.n_moves + 1
+        in_habit, in_style = contrasts(plain, *own)[:, :-1], -contrasts(scaled, *own)[:, :-1]
+        return sparse.hstack([in_reward, in_habit, in_style], format="csr")
+
+    def _as_matrix(self, times: Callable[..., Array], z: np.ndarray) -> sparse.csr_array:
+        """The transposed Jacobian, built a block at a time because it is nearly all zeros."""
+        rows = min(self.size, 256)
+        blocks = (times(z, np.eye(rows, self.size, k)) for k in range(0, self.size, rows))
+        return sparse.vstack([sparse.csr_array(np.asarray(b)) for b in blocks], "csr")[: self.size]
+
+
+def _jacobian_times(function: Callable[[Array], Array]) -> Callable[..., Array]:
+    return jax.vmap(lambda z, row: jax.jvp(function, (z,), (row,))[1], (None, 0))

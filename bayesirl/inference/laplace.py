@@ -1,0 +1,61 @@
+"""The Gaussian approximation of a posterior."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesirl.inference.curvature import CorrectedCurvature, Curvature
+from bayesirl.inference.mode import Information, descend
+from bayesirl.inference.progress import progress
+from bayesirl.inference.target import Target
+
+# The centre has settled once a round moves it by less than this many sds.
+SETTLED = 0.2
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """N(centre, curvature⁻¹) over a target's unconstrained vector.
+
+    Attributes:
+        shift: How far the centre moved in its last round, as a root mean square in sds.
+    """
+
+    centre: np.ndarray
+    curvature: Curvature | CorrectedCurvature
+    shift: float = 0.0
+
+    def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
+        return self.centre + self.curvature.sample(rng, size)
+
+
+def gaussian_at(information: Information, z: np.ndarray) -> Gaussian:
+    """Laplace's approximation, if `z` is the mode."""
+    return Gaussian(z, information.marginal(z, np.zeros((1, len(z)))))
+
+
+def recentre(
+    target: Target, information: Information, gaussian: Gaussian, seed: int, rounds: int = 5
+) -> Gaussian:
+    """Move the Gaussian to where the potential's mean over it is least, as variational Bayes does.
+
+    With an effect for every link, the mode explains the bad trips better than a typical draw does,
+    so it finds too few of them. The mean is taken over fixed pairs of opposite draws.
+    """
+    pairs = int(np.clip(20_000 // len(gaussian.centre), 6, 32))
+    with progress("centring the Gaussian", unit="round") as bar:
+        for _ in range(rounds):
+            half = gaussian.curvature.sample(np.random.default_rng(seed), pairs)
+            offsets = np.stack([half, -half], axis=1).reshape(2 * pairs, -1)
+
+            def averaged(z: np.ndarray, offsets: np.ndarray = offsets) -> tuple[float, np.ndarray]:
+                values, gradients = zip(*map(target.value_and_grad, z + offsets), strict=True)
+                return float(np.mean(values)), np.mean(gradients, axis=0)
+
+            z, _, gain = descend(averaged, gaussian.centre, gaussian.curvature, 8)
+            curvature = information.marginal(z, offsets[:8])
+            gaussian = Gaussian(z, curvature, float(np.sqrt(2 * gain / len(z))))
+            bar.update()
+            if not gaussian.shift > SETTLED:
+                break
+    return gaussian

@@ -1,0 +1,133 @@
+"""The posterior mode, and the prior scales that maximise the marginal likelihood around it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import optimize
+
+from bayesirl.inference.curvature import CorrectedCurvature, Curvature, DenseCurvature
+from bayesirl.inference.progress import progress
+from bayesirl.inference.target import Target
+
+ValueAndGrad = Callable[[np.ndarray], tuple[Any, Any]]
+
+# A tuned scale is drawn toward its starting value as if by this many well-measured effects.
+SCALE_PRIOR_COUNT = 5
+
+
+class Information(Protocol):
+    def __call__(self, z: np.ndarray) -> Curvature: ...
+
+    def marginal(self, z: np.ndarray, offsets: np.ndarray) -> Curvature | CorrectedCurvature: ...
+
+    def prior_precision(self, z: np.ndarray) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Mode:
+    """Where the search ended, and the log density after each of its rounds."""
+
+    z: np.ndarray
+    log_density: list[float]
+    converged: bool
+
+
+def negligible_gain(parameters: int) -> float:
+    """A gain of δ in log density is a move of √(2δ) sds in all, shared among the parameters."""
+    return 0.01 * np.sqrt(parameters)
+
+
+def descend(
+    value_and_grad: ValueAndGrad,
+    z: np.ndarray,
+    curvature: Curvature | CorrectedCurvature,
+    iterations: int,
+) -> tuple[np.ndarray, float, float]:
+    """L-BFGS in coordinates where the curvature is the identity.
+
+    Returns the lowest point found, its value, and how far that is below the start.
+    """
+    visited: list[float] = []
+    best = z
+
+    def whitened(x: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal best
+        point = z + curvature.colour(x)
+        value, gradient = map(np.asarray, value_and_grad(point))
+        if not np.isfinite(value + gradient.sum()):
+            # The line search backs away from a large value, but gives up at NaN.
+            return min(visited, default=0) + 1e6, np.zeros_like(x)
+        best = point if value <= min(visited, default=np.inf) else best
+        visited.append(float(value))
+        return float(value), curvature.colour_transposed(gradient)
+
+    if not isinstance(getattr(curvature, "base", curvature), DenseCurvature):
+        iterations *= 5  # A diagonal is a far weaker preconditioner.
+    options = {"maxiter": iterations, "maxfun": 2 * iterations, "maxcor": 30, "ftol": 1e-10}
+    optimize.minimize(whitened, np.zeros_like(z), jac=True, method="L-BFGS-B", options=options)
+    return (best, min(visited), visited[0] - min(visited)) if visited else (z, np.nan, np.nan)
+
+
+def find_mode(target: Target, information: Information, rounds: int = 40) -> Mode:
+    """Alternate L-BFGS with a fresh curvature and scales, until a whole round changes neither.
+
+    The gradient is no test of convergence, since it need not vanish at a kink.
+    """
+    z, history, first_scales = trusting_start(target, information), [], dict(target.scales)
+    settled = not target.scales
+    with progress("finding the mode", unit="round") as bar:
+        for _ in range(rounds):
+            curvature = information(z)
+            if history and not settled:
+                precision = information.prior_precision(z)
+                settled = _tune_scales(target, first_scales, z, curvature, precision) < 0.03
+            z, value, gain = descend(target.value_and_grad, z, curvature, 30)
+            history.append(-value)
+            bar.update()
+            if np.isnan(value) or (settled and gain < negligible_gain(len(z))):
+                return Mode(z, history, converged=not np.isnan(value))
+    return Mode(z, history, converged=False)
+
+
+def trusting_start(target: Target, information: Information) -> np.ndarray:
+    """A rough fit with β held high.
+
+    The prior's mean fits badly, and from there the quickest gain is to call everyone unreliable,
+    which leads to a poor local mode.
+    """
+    z, beta = target.start.copy(), target.positions.get("beta", [])
+    z[beta] += 1.5
+
+    def held(point: np.ndarray) -> tuple[Any, np.ndarray]:
+        value, gradient = target.value_and_grad(point)
+        gradient = np.array(gradient)
+        gradient[beta] = 0
+        return value, gradient
+
+    return descend(held, z, information(z), 30)[0]
+
+
+def _tune_scales(
+    target: Target,
+    first: dict[str, np.ndarray],
+    z: np.ndarray,
+    curvature: Curvature,
+    precision: np.ndarray,
+) -> float:
+    """MacKay's (1992) update of each parameter `<site>_sd`; returns the largest log change.
+
+    The new variance is the effects' sum of squares over the number that the data determine.
+    """
+    rng, change = np.random.default_rng(0), 0.0
+    for name, scale in target.scales.items():
+        if (site := target.positions.get(name.removesuffix("_sd"))) is None:
+            continue
+        probes = np.zeros((16, len(z)))
+        probes[:, site] = np.sqrt(precision[site]) * rng.choice([-1, 1], (16, len(site)))
+        determined = max(len(site) - np.vecdot(probes, curvature.solve(probes)).mean(), 0)
+        squares = scale**2 * (precision[site] @ z[site] ** 2) + SCALE_PRIOR_COUNT * first[name] ** 2
+        target.scales[name] = np.asarray(np.sqrt(squares / (determined + SCALE_PRIOR_COUNT)))
+        change = max(change, abs(np.log(target.scales[name] / scale)))
+    return change

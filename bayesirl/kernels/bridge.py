@@ -1,0 +1,56 @@
+"""Calling the kernels from JAX, on every core."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(cores() - 1, 1))
+
+
+def in_parts(kernel: Callable[..., Any], cuts: Sequence[int], *args: Any) -> list[Any]:
+    """`kernel(start, stop, *args)` between each two cuts, on as many threads as are free."""
+    parts = [(start, stop, *args) for start, stop in pairwise(cuts)]
+    futures = [_pool().submit(kernel, *part) for part in parts[1:]]
+    results = [kernel(*parts[0])]
+    # Taking back the parts that have not begun keeps parallel chains from waiting on the pool.
+    mine = {i: kernel(*parts[i + 1]) for i in reversed(range(len(futures))) if futures[i].cancel()}
+    return results + [mine[i] if i in mine else job.result() for i, job in enumerate(futures)]
+
+
+def call(
+    fill: Callable[..., None], outputs: Sequence[jax.ShapeDtypeStruct], *inputs: jax.Array
+) -> list[jax.Array]:
+    """Run `fill(*outputs, *inputs)` on NumPy views of JAX's own buffers, with floats as float64.
+
+    `jax.pure_callback` would copy them, and would round to float32 under `jax.enable_x64()`,
+    which is local to a thread.
+    """
+
+    def widened(array: np.ndarray) -> np.ndarray:
+        return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array
+
+    def callback(_: Any, out_buffers: Sequence[Any], *in_buffers: Any) -> None:
+        views = [np.asarray(buffer) for buffer in out_buffers]
+        results = [widened(view) for view in views]
+        fill(*results, *(widened(np.asarray(buffer)) for buffer in in_buffers))
+        for view, result in zip(views, results, strict=True):
+            if result is not view:
+                view[...] = result
+
+    run = buffer_callback(callback, list(outputs), vmap_method="sequential")
+    return run(*map(jnp.asarray, inputs))

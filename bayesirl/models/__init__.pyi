@@ -1,0 +1,10 @@
+from .demonstrations import birl as birl
+from .demonstrations import gbirl as gbirl
+from .demonstrations import rbirl as rbirl
+from .demonstrations import rbirl_mixture as rbirl_mixture
+from .likelihood import Choices as Choices
+from .likelihood import Moves as Moves
+from .likelihood import RobustChoices as RobustChoices
+from .rewards import FeatureCosts as FeatureCosts
+from .rewards import LinkCosts as LinkCosts
+from .rewards import TabularRewards as TabularRewards

@@ -1,0 +1,159 @@
+"""Priors over rewards.
+
+Each is a callable that samples its sites and returns `Moves`. Any function of a `Problem` that
+does the same can stand in for one. Costs are in units of log-odds
+for a fully reliable agent, and pass through softplus: unlike exp, it leaves the log-likelihood
+nearly quadratic, which both NUTS and the Gaussian approximation need.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+from jax import Array
+from jax.nn import softplus
+from jax.typing import ArrayLike
+from numpyro.distributions.constraints import positive
+
+from bayesirl.envs.features import link_features, turn_features
+from bayesirl.envs.mdp import TabularMDP
+from bayesirl.envs.network import RoadNetwork
+from bayesirl.errors import InputError, check_choice
+from bayesirl.models.likelihood import Moves
+from bayesirl.planning.problem import Problem
+
+RewardPrior = Callable[[Problem], Moves]
+
+
+def _normal(name: str, plate: str, size: int, mean: ArrayLike, sd: ArrayLike) -> Array:
+    with numpyro.plate(plate, size):
+        return numpyro.sample(name, dist.Normal(mean, sd))
+
+
+def _effect(name: str, plate: str, features: pd.DataFrame, sd: float) -> Array:
+    if features.empty:
+        return jnp.zeros(len(features))
+    return features.to_numpy() @ _normal(name, plate, features.shape[1], 0.0, sd)
+
+
+def _record(name: str, plate: str, value: Array) -> Array:
+    with numpyro.plate(plate, len(value)):
+        return numpyro.deterministic(name, value)
+
+
+def _network(problem: Problem) -> RoadNetwork:
+    if not isinstance(problem.env, RoadNetwork):
+        raise InputError("this prior is for road networks; use TabularRewards for an MDP")
+    return problem.env
+
+
+def _shrunken(name: str, plate: str, sd: float | None, relative: np.ndarray) -> Array:
+    """Effects around zero. Without an `sd`, the parameter `<name>_sd` is there to be tuned."""
+    if sd == 0:
+        return jnp.zeros(len(relative))
+    scale = numpyro.param(f"{name}_sd", 0.7, constraint=positive) if sd is None else sd
+    return _normal(name, plate, len(relative), 0.0, scale * relative)  # type: ignore[operator]
+
+
+@dataclass(frozen=True)
+class FeatureCosts:
+    """Costs from link and turn features, with shrunken link and turn effects.
+
+    A link's cost is softplus(length·(rate + features) + junction + link effect), with length in
+    typical links. A move's cost adds its turn's features and effect inside the softplus.
+
+    Attributes:
+        link_sd: The prior sd of the effect of a link of typical length; 0 leaves the effects out.
+            By default a fit sets it by maximising the marginal likelihood.
+        turn_sd: The same for turns.
+        habits: Whether drivers have likings for kinds of turn, and for stopping on arrival, that
+            hold however unreliable they are.
+    """
+
+    link_sd: float | None = None
+    turn_sd: float | None = None
+    habits: bool = True
+
+    def __call__(self, problem: Problem) -> Moves:
+        network = _network(problem)
+        length, kinds = network.lengths, turn_features(network)
+        rate = numpyro.sample("rate", dist.Normal(2.0, 2.0))
+        rate += _effect("link_weight", "link_feature", link_features(network), 0.7)
+        link = length * rate + numpyro.sample("junction", dist.Normal(0.0, 1.0))
+        link += _shrunken("link_effect", "link", self.link_sd, _spread(network))
+        _record("cost", "link", softplus(link))
+
+        turn = _shrunken("turn_effect", "turn", self.turn_sd, np.ones(network.n_turns))
+        plain = link[network.to_link] + turn
+        reward = -softplus(plain + _effect("turn_weight", "turn_feature", kinds, 1.5))
+        if not self.habits:
+            return Moves.of(reward)
+        habit = _effect("turn_habit", "turn_feature", kinds, 2.0)
+        habit -= numpyro.sample("stop_habit", dist.Normal(4.0, 2.0))
+        return Moves(reward, habit, style=reward + softplus(plain))
+
+
+def _spread(network: RoadNetwork) -> np.ndarray:
+    """Variance adds up along a link, on top of some for its junction."""
+    return np.sqrt(0.25 + 0.75 * network.lengths)
+
+
+@dataclass(frozen=True)
+class LinkCosts:
+    """The paper's reward: one cost for each link, here centred on a multiple of its length.
+
+    Attributes:
+        typical: The prior's centre for a link of typical length.
+        sd: The prior sd for such a link.
+    """
+
+    typical: float = 3.0
+    sd: float = 1.5
+
+    def __call__(self, problem: Problem) -> Moves:
+        network = _network(problem)
+        mean, sd = self.typical * network.lengths, self.sd * _spread(network)
+        cost = softplus(_normal("raw_cost", "link", network.n_links, mean, sd))
+        return Moves.of(-_record("cost", "link", cost)[network.to_link])
+
+
+@dataclass(frozen=True)
+class TabularRewards:
+    """Independent rewards in a tabular MDP, of either sign.
+
+    Without discounting, a reward that could be collected for ever must be negative, and gets about
+    the mean and sd of the negative half of the same Gaussian.
+
+    Attributes:
+        sd: The prior sd.
+        on: Whether a reward is for entering a `state` or for taking an `action` in a state.
+    """
+
+    sd: float = 10.0
+    on: Literal["state", "action"] = "state"
+
+    def __call__(self, problem: Problem) -> Moves:
+        mdp = problem.env
+        if not isinstance(mdp, TabularMDP):
+            raise InputError("this prior is for tabular MDPs; use FeatureCosts for a road network")
+        check_choice("on", self.on, ("state", "action"))
+        negative = mdp.repeatable.ravel() & (mdp.discount == 1)
+        if self.on == "state":
+            negative = mdp.transitions.T @ negative > 0
+        plate = "state" if self.on == "state" else "move"
+        mean, sd = np.where(negative, -0.8, 0) * self.sd, np.where(negative, 0.6, 1) * self.sd
+        raw = _normal("raw_reward", plate, len(negative), mean, sd)
+        reward = _record("reward", plate, jnp.where(negative, -softplus(-raw), raw))
+        if self.on == "state":
+            step = mdp.transitions.tocoo()
+            reward = jnp.zeros(mdp.allowed.size).at[step.row].add(step.data * reward[step.col])
+        return Moves.of(reward)
+
+
+def default_rewards(problem: Problem) -> RewardPrior:
+    return FeatureCosts() if isinstance(problem.env, RoadNetwork) else TabularRewards()

@@ -1,0 +1,84 @@
+"""Optimal values in plain JAX, differentiated at the solution and never through the iteration."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+MAX_SWEEPS = 1_000_000
+
+
+def _tolerance(x: Array) -> Array:
+    return 8 * jnp.finfo(x.dtype).eps * jnp.abs(x)
+
+
+def value_iteration(
+    reward: Array, successors: Array, weights: Array, allowed: Array, floor: Array
+) -> tuple[Array, Array]:
+    """The optimal values [S] and a greedy policy [S], which is -1 where `floor` was never beaten.
+
+    Values only rise, so the policy keeps out of cycles that tie with moving on. They are NaN if
+    they never settle.
+
+    Args:
+        reward: [S, A].
+        successors: [S, A, B], the states that each action can lead to.
+        weights: [S, A, B], their probabilities times the discount.
+        allowed: [S, A].
+        floor: [S], the value of states without actions, and a strict lower bound for the rest.
+    """
+
+    def sweep(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        value, policy, _, sweeps = state
+        q = jnp.where(allowed, reward + (weights * value[successors]).sum(-1), -jnp.inf)
+        best = q.max(-1)
+        better = best > value + _tolerance(value)
+        policy = jnp.where(better, q.argmax(-1), policy)
+        return jnp.where(better, best, value), policy, better.any(), sweeps + 1
+
+    start = (floor, jnp.full(floor.shape, -1), jnp.array(True), jnp.array(0))
+    value, policy, moving, _ = lax.while_loop(lambda s: s[2] & (s[3] < MAX_SWEEPS), sweep, start)
+    return jnp.where(moving | jnp.isnan(reward).any(), jnp.nan, value), policy
+
+
+def _richardson(matvec: Callable[[Array], Array], b: Array) -> Array:
+    """Solve (I − P) x = b by summing the series b + Pb + P²b + …"""
+
+    def unfinished(state: tuple[Array, Array, int]) -> Array:
+        _, term, sweeps = state
+        return (jnp.abs(term).max() > _tolerance(b).max()) & (sweeps < MAX_SWEEPS)
+
+    def add_term(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
+        x, term, sweeps = state
+        return x + term, term - matvec(term), sweeps + 1
+
+    return lax.while_loop(unfinished, add_term, (jnp.zeros_like(b), b, 0))[0]
+
+
+def optimal_values(
+    reward: Array, successors: ArrayLike, weights: ArrayLike, allowed: ArrayLike, floor: ArrayLike
+) -> Array:
+    """The values of `value_iteration`, whose derivative is one linear solve under its policy."""
+    arrays = map(jnp.asarray, (successors, weights, allowed, floor))
+    return _optimal_values(reward, *arrays)
+
+
+@jax.custom_jvp
+def _optimal_values(reward: Array, *structure: Array) -> Array:
+    return value_iteration(reward, *structure)[0]
+
+
+@_optimal_values.defjvp
+def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    value, policy = value_iteration(*lax.stop_gradient(primals))
+    chosen, acting = (jnp.arange(len(value)), policy), policy >= 0
+    successors, weights = primals[1][chosen], primals[2][chosen] * acting[:, None]
+    tangent = lax.custom_linear_solve(
+        lambda x: x - (weights * x[successors]).sum(-1),
+        tangents[0][chosen] * acting,
+        solve=_richardson,
+        transpose_solve=_richardson,
+    )
+    return value, tangent

@@ -1,0 +1,113 @@
+"""Demonstrations laid out as choices between options, which is all that the models see."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, get_args
+
+import jax
+import numpy as np
+import pandas as pd
+
+from bayesirl.envs.mdp import Demonstrations, TabularMDP
+from bayesirl.envs.network import RoadNetwork
+from bayesirl.envs.trips import Trips
+from bayesirl.errors import InputError, check_choice
+from bayesirl.planning.routes import RoutePlanner
+from bayesirl.planning.tabular import TabularPlanner
+
+Per = Literal["action", "trip", "driver"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Problem:
+    """Every choice of some trips, in trip order. The steps of one *group* share a reliability.
+
+    Attributes:
+        env: The road network or MDP.
+        planner: Gives Q for each distinct decision.
+        actions: [steps], the column of `planner.options` that was chosen.
+        trip: [steps], positions in `trip_ids`.
+        trip_ids: [trips].
+        drivers: [trips], each trip's driver, if known.
+        per: What a group is.
+        compiled: Whether to use the compiled kernels, or plain JAX.
+    """
+
+    env: RoadNetwork | TabularMDP
+    planner: RoutePlanner | TabularPlanner
+    actions: np.ndarray
+    trip: np.ndarray
+    trip_ids: Sequence[str]
+    drivers: Sequence[str] | None
+    per: Per
+    compiled: bool
+
+    @classmethod
+    def of(
+        cls, trips: Trips | Demonstrations, per: Per = "trip", compiled: bool | None = None
+    ) -> "Problem":
+        """Lay out trips. The kernels are used on a CPU and plain JAX elsewhere, unless told."""
+        check_choice("per", per, get_args(Per))
+        if per == "driver" and trips.drivers is None:
+            raise InputError("reliability per driver needs a `driver` for each trip")
+        if not len(trips):
+            raise InputError("there are no usable trips")
+        compiled = jax.default_backend() == "cpu" if compiled is None else compiled
+        if isinstance(trips, Demonstrations):
+            trip, states, actions = trips.steps()
+            tabular = TabularPlanner(trips.mdp, states)
+            return cls(trips.mdp, tabular, actions, trip, trips.names, trips.drivers, per, compiled)
+
+        network, links = trips.network, np.concatenate(trips.paths)
+        sizes = np.array([len(path) for path in trips])
+        trip, last = np.repeat(np.arange(len(trips)), sizes), np.cumsum(sizes) - 1
+        turn = network.find_turns(links, np.roll(links, -1))
+        turn[last] = network.first_turn[links[last] + 1]
+        if (turn < 0).any():
+            raise InputError(
+                f"trip {trips.ids[trip[turn.argmin()]]!r} takes a turn that is not allowed"
+            )
+        planner = RoutePlanner(network, links, links[last][trip], compiled)
+        actions = turn - network.first_turn[links]
+        return cls(network, planner, actions, trip, trips.ids, trips.drivers, per, compiled)
+
+    def __repr__(self) -> str:
+        return f"Problem({self.n_trips} trips, {len(self.actions)} steps, per {self.per})"
+
+    @property
+    def n_trips(self) -> int:
+        return len(self.trip_ids)
+
+    @cached_property
+    def group_of_trip(self) -> np.ndarray:
+        """[trips]. It has no meaning when reliability is per action."""
+        if self.per == "driver":
+            return pd.factorize(np.asarray(self.drivers))[0]
+        return np.arange(self.n_trips)
+
+    @cached_property
+    def group(self) -> np.ndarray:
+        """[steps]."""
+        return np.arange(len(self.trip)) if self.per == "action" else self.group_of_trip[self.trip]
+
+    @cached_property
+    def group_ids(self) -> list[str] | list[int]:
+        if self.per == "action":
+            return list(range(len(self.trip)))
+        return list(dict.fromkeys(self.drivers or () if self.per == "driver" else self.trip_ids))
+
+    @property
+    def n_groups(self) -> int:
+        return len(self.group_ids)
+
+    @cached_property
+    def longest_group(self) -> int:
+        return int(np.bincount(self.group).max())
+
+    @cached_property
+    def steps_by_decision(self) -> tuple[np.ndarray, np.ndarray]:
+        """`first, steps`, where the steps at decision `u` are `steps[first[u]:first[u + 1]]`."""
+        decision = self.planner.decision
+        first = np.concatenate([[0], np.cumsum(np.bincount(decision))])
+        return first, np.argsort(decision, kind="stable")

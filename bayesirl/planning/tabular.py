@@ -1,0 +1,68 @@
+"""Optimal Q-values in a tabular MDP."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.sparse import linalg
+
+from bayesirl.envs.mdp import TabularMDP
+from bayesirl.planning.bellman import optimal_values, value_iteration
+
+
+class TabularPlanner:
+    """Q-values at the distinct ones among some states. A move is a pair, numbered `s·A + a`.
+
+    Attributes:
+        decision: [given states], the decision that each faces.
+        options: [decisions, A], each action's move, or -1 where it is not available.
+        cuts: The decisions are a single part.
+    """
+
+    def __init__(self, mdp: TabularMDP, states: np.ndarray) -> None:
+        self.mdp, self.n_moves = mdp, mdp.allowed.size
+        self._states, self.decision = np.unique(states, return_inverse=True)
+        self._moves = np.arange(self.n_moves, dtype=np.int32).reshape(mdp.allowed.shape)
+        self.options = np.where(mdp.allowed, self._moves, -1)[self._states]
+        self.cuts = [0, len(self._states)]
+
+        first, count = mdp.transitions.indptr[:-1, None], np.diff(mdp.transitions.indptr)[:, None]
+        real = np.arange(count.max()) < count
+        entry = np.where(real, first + np.arange(count.max()), 0)[self._moves]
+        self._successors = mdp.transitions.indices[entry]
+        self._weights = mdp.discount * mdp.transitions.data[entry] * real[self._moves]
+
+    def q_values(self, reward: Array) -> Array:
+        """Q [decisions, A] for each move's reward; zero where the action is not available."""
+        arguments = self._bellman_arguments(reward)
+        value = optimal_values(*arguments)
+        ahead = self._weights[self._states] * value[self._successors[self._states]]
+        return jnp.where(self.options >= 0, arguments[0][self._states] + ahead.sum(-1), 0)
+
+    def jacobian(self, reward: np.ndarray, wanted: np.ndarray) -> sparse.csr_array:
+        """∂(Q − the decision's best Q)/∂reward, with a row for each option; zero if not wanted."""
+        mdp = self.mdp
+        policy = np.maximum(value_iteration(*self._bellman_arguments(reward))[1], 0)
+        best = self._moves[np.arange(mdp.n_states), policy]
+        moves = sparse.eye_array(self.n_moves, format="csr")
+        earned = sparse.diags_array(1.0 * ~mdp.terminal) @ moves[best]
+        value = linalg.inv(mdp.policy_matrix(np.asarray(policy))) @ earned
+        q = sparse.csr_array(moves + mdp.discount * mdp.transitions @ value)
+        rival = np.where(wanted, self.options, best[self._states, None]).ravel()
+        return q[rival] - q[np.repeat(best[self._states], mdp.n_actions)]
+
+    def _bellman_arguments(self, reward: Array | np.ndarray) -> tuple[Array, ...]:
+        reward = jnp.asarray(reward, float).reshape(self.mdp.allowed.shape)
+        floor = (jnp.minimum(jax.lax.stop_gradient(reward).min(), 0) - 1) * self.mdp.horizon
+        structure = self._successors, self._weights, self.mdp.allowed, floor
+        return reward, *map(jnp.asarray, structure)
+
+
+def optimal_q(mdp: TabularMDP, rewards: ArrayLike | None = None) -> np.ndarray:
+    """Q* [S, A] under `rewards`, by default the MDP's own; −∞ where an action is not available."""
+    reward = mdp.checked(mdp.rewards if rewards is None else rewards)  # type: ignore[arg-type]
+    with jax.enable_x64():
+        q = TabularPlanner(mdp, np.arange(mdp.n_states)).q_values(jnp.asarray(reward))
+    return np.where(mdp.allowed, q, -np.inf)

@@ -1,0 +1,116 @@
+"""What every fitted run has: a posterior, a verdict on it, and a folder."""
+
+import json
+import warnings
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+import xarray as xr
+
+from bayesirl.data.tables import write_table
+from bayesirl.errors import ConvergenceWarning, InputError
+from bayesirl.results import folder
+
+PACKAGES = "bayesirl", "jax", "numpyro", "numpy", "arviz-stats"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run(ABC):
+    """A fit.
+
+    Attributes:
+        tree: The ArviZ tree.
+        info: Settings, seed, package versions and convergence, as in `run.json`.
+        tables: The data that it was fitted to, and that it needs in order to stand alone.
+    """
+
+    tree: xr.DataTree
+    info: dict[str, Any]
+    tables: dict[str, pd.DataFrame]
+
+    @classmethod
+    def create(
+        cls,
+        tree: xr.DataTree,
+        tables: dict[str, pd.DataFrame],
+        problems: list[str],
+        diagnostics: dict[str, Any],
+        **info: Any,
+    ) -> Self:
+        """The run of a fit that has just ended."""
+        info["convergence"] = {"converged": not problems, "problems": problems, **diagnostics}
+        info["versions"] = {package: version(package) for package in PACKAGES}
+        # As it will be read back: plain values, with null for NaN.
+        text = json.dumps(info, default=lambda value: value.tolist())
+        run = cls(tree, json.loads(text, parse_constant=lambda _: None), tables)
+        run.warn_unless_converged()
+        return run
+
+    @classmethod
+    def load(cls, path: folder.PathLike) -> Self:
+        info, root = folder.read_info(path), Path(path).expanduser()
+        try:
+            tree = xr.load_datatree(root / "posterior.nc", engine="h5netcdf")
+            stored = [root / name for name in info.pop("files") if name.endswith(".parquet")]
+            tables = {file.stem: pd.read_parquet(file) for file in stored}
+        except (OSError, ValueError) as error:
+            raise InputError(f"{path} is damaged or incomplete: {error}") from None
+        del info["format_version"]
+        run = cls(tree, info, tables)
+        run.warn_unless_converged()
+        return run
+
+    def __repr__(self) -> str:
+        settings = self.info["settings"]
+        return f"<{settings['model']} by {settings['inference']}. {self.verdict}>"
+
+    @property
+    def converged(self) -> bool:
+        return self.info["convergence"]["converged"]
+
+    @property
+    def verdict(self) -> str:
+        if self.converged:
+            return "The fit converged."
+        return f"The fit did NOT converge: {'; '.join(self.info['convergence']['problems'])}."
+
+    def warn_unless_converged(self) -> None:
+        if not self.converged:
+            warnings.warn(self.verdict, ConvergenceWarning, stacklevel=4)
+
+    def summary(self, variable: str) -> pd.DataFrame:
+        """The posterior mean, sd and central 90% interval of each element of a variable."""
+        values, over = self.tree["posterior"][variable].astype(float), ["chain", "draw"]
+        lower, upper = (values.quantile(p, over).drop_vars("quantile") for p in (0.05, 0.95))
+        columns = {
+            "mean": values.mean(over),
+            "sd": values.std(over),
+            "lower": lower,
+            "upper": upper,
+        }
+        table = xr.Dataset(columns)
+        return (table if table.dims else table.expand_dims(name=[variable])).to_dataframe()
+
+    def save(self, path: folder.PathLike, overwrite: bool = False) -> None:
+        """Write the run's folder, atomically. An earlier run is replaced only if asked."""
+        with folder.writing(path, self.info, overwrite) as root:
+            # In memory first, because HDF5 does not survive a full disk.
+            (root / "posterior.nc").write_bytes(self.tree.to_netcdf(engine="h5netcdf"))
+            (root / "data").mkdir()
+            for name, table in self.tables.items():
+                table.to_parquet(root / "data" / f"{name}.parquet")
+            for name, table in self.outputs().items():
+                write_table(table.reset_index(), root / f"{name}.csv")
+            (root / "report.html").write_text(self.report(), encoding="utf-8")
+
+    @abstractmethod
+    def outputs(self) -> dict[str, pd.DataFrame]:
+        """The tables that are saved as CSV files."""
+
+    @abstractmethod
+    def report(self) -> str:
+        """One self-contained HTML page."""

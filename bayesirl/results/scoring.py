@@ -1,0 +1,85 @@
+"""Scores of trips, averaged over posterior draws."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jax import Array
+
+from bayesirl.envs.network import RoadNetwork
+from bayesirl.inference.progress import progress
+from bayesirl.models import curves, reliability
+from bayesirl.models.likelihood import Choices, Moves, RobustChoices
+from bayesirl.planning.problem import Problem
+
+PRIORS = {"rbirl": reliability.laplace, "gbirl": reliability.gaussian}
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """All that scoring needs of a fit, whatever prior on rewards it had.
+
+    Attributes:
+        draws: The fields of `Moves` [sample, move] and, for a robust model, `beta` [sample].
+        eta: Reliabilities come from the likelihood to the power 1/η.
+    """
+
+    draws: xr.Dataset
+    model: str
+    eta: float
+
+    def choices(self, problem: Problem, draw: dict[str, Array]) -> Choices:
+        moves = Moves(*(jnp.asarray(draw[name], float) for name in Moves._fields))
+        if self.model == "birl":
+            return Choices(problem, moves)
+        choices = RobustChoices(
+            problem, moves, PRIORS[self.model](jnp.asarray(draw["beta"], float))
+        )
+        # Finer than a fit needs, so that no score depends on which other trips are in the file.
+        choices.knots = curves.FINE
+        choices.rule = reliability.Quadrature.for_steps(max(problem.longest_group, 64))
+        return choices
+
+    def score(self, problem: Problem) -> pd.DataFrame:
+        """`steps`, `log_prob`, `reliability` and `p_anomalous` for each trip."""
+        counted = np.ones(len(problem.trip))
+        if isinstance(problem.env, RoadNetwork):
+            counted[np.cumsum(np.bincount(problem.trip)) - 1] = 0  # Stopping is not a step.
+        steps = np.bincount(problem.trip, counted, problem.n_trips).astype(int)
+
+        def by_trip(per_step: Array) -> Array:
+            total = jax.ops.segment_sum(per_step * counted, problem.trip, problem.n_trips)
+            return total / steps
+
+        @jax.jit
+        def one(draw: dict[str, Array]) -> tuple[Array, Array, Array]:
+            choices, actions = self.choices(problem, draw), jnp.asarray(problem.actions)
+            if not isinstance(choices, RobustChoices):
+                likelihood = by_trip(jnp.exp(choices.step_log_prob(actions)))
+                return choices.log_prob(actions), likelihood, jnp.nan * likelihood
+            own = choices.own_curves(actions)
+            alone = jax.nn.logsumexp(choices.log_joint(own), -1)
+            posterior = jax.nn.softmax(choices.log_joint(choices.by_group(own) / self.eta))
+            alpha = choices.rule.alpha
+            found = posterior @ alpha, posterior @ (1.0 * (alpha < reliability.ANOMALOUS))
+            if problem.per == "action":
+                return jax.ops.segment_sum(alone, problem.trip, problem.n_trips), *map(
+                    by_trip, found
+                )
+            return alone, *(values[problem.group_of_trip] for values in found)
+
+        size, arrays = self.draws.sizes["sample"], {n: v.values for n, v in self.draws.items()}
+        log_total, totals = np.full(problem.n_trips, -np.inf), np.zeros((2, problem.n_trips))
+        with jax.enable_x64(), progress("scoring", size, "draw") as bar:
+            for i in range(size):
+                log_prob, *found = one({name: array[i] for name, array in arrays.items()})
+                log_total = np.logaddexp(log_total, log_prob)
+                totals += found
+                bar.update()
+        mean, share = np.clip(totals / size, 0, 1)
+        log_prob = np.minimum(log_total - np.log(size), 0)
+        columns = {"steps": steps, "log_prob": log_prob, "reliability": mean, "p_anomalous": share}
+        return pd.DataFrame(columns, pd.Index(problem.trip_ids, name="trip", dtype="str"))
