@@ -1,0 +1,293 @@
+"""Episodes from arrays of observations and actions, and from the files that hold such arrays."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesirl.data.tables import as_text
+from bayesirl.envs.episodes import Episodes
+from bayesirl.errors import InputError
+
+ARRAY_SUFFIXES = (".npz", ".h5", ".hdf5")
+MINARI = "minari:"
+# No other entry is ever opened: imitation's `infos` is a pickle.
+IMITATION = ("obs", "acts", "indices", "rews", "terminal")
+D4RL = ("observations", "actions", "rewards", "terminals", "timeouts")
+
+
+def episodes_from_arrays(
+    observations: Iterable[Any],
+    actions: Iterable[Any] | None = None,
+    *,
+    rewards: Iterable[Any] | None = None,
+    terminated: Iterable[bool] | None = None,
+    ids: Iterable[Any] | None = None,
+) -> Episodes:
+    """Episodes whose steps are an observation and the action taken on seeing it.
+
+    Every argument has one entry per episode.
+
+    Args:
+        observations: T or T + 1 of them, as an array, a dict or tuple of arrays, or a list of
+            steps. With neither actions nor rewards, every observation is a step.
+        actions: T of them, in the same forms.
+        rewards: T true rewards, for evaluation only.
+        terminated: Whether the episode ended in a terminal state. A timeout did not.
+        ids: By default "0", "1", ...
+    """
+    observations = _entries(observations, "observations")
+    if not (count := len(observations)):
+        raise InputError("there are no episodes")
+    actions, rewards = _entries(actions, "actions", count), _entries(rewards, "rewards", count)
+    labels = _entries(range(count) if ids is None else ids, "ids", count)
+    text = as_text(pd.Series(labels, dtype=object))
+    if (bad := text.duplicated() | (text == "")).any():
+        raise InputError(f"the episode id {text[bad].iloc[0]!r} is blank or repeated")
+    ended = None if terminated is None else _flags(terminated, "terminated", count)
+
+    episodes: list[dict[str, np.ndarray]] = []
+    for name, *arrays in zip(text, observations, actions, rewards, strict=True):
+        with _about(f"episode {name!r}"):
+            episodes.append(_steps(*arrays))
+            _check_alike(episodes[-1], episodes[0])
+    first_step = np.cumsum([0, *(len(next(iter(parts.values()))) for parts in episodes)])
+    parts = {name: np.concatenate([episode[name] for episode in episodes]) for name in episodes[0]}
+    true = parts.pop("reward").astype(float) if "reward" in parts else None
+    return Episodes(text.tolist(), first_step, *_flatten(parts), terminated=ended, rewards=true)
+
+
+def flatten_steps(
+    observations: Any, actions: Any = None
+) -> tuple[np.ndarray, list[str], list[str], np.ndarray | None]:
+    """A batch of steps as the `features`, `names`, `categorical` and `frames` of `Episodes`."""
+    return _flatten(_steps(observations, actions))
+
+
+def read_arrays(path: str | os.PathLike[str]) -> Episodes:
+    """Read an npz or HDF5 file in imitation's layout or in D4RL's."""
+    with _about(path, reading=True), Path(path).expanduser().open("rb") as file:
+        if Path(path).suffix.lower() == ".npz":
+            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+        else:
+            import h5py
+
+            archive = h5py.File(file)
+        with archive:
+            if {*IMITATION[:3]} <= set(archive):
+                keys, split = IMITATION, _split_imitation
+            elif {*D4RL[:2]} <= set(archive):
+                keys, split = D4RL, _split_d4rl
+            else:
+                raise InputError(
+                    "expected 'obs', 'acts' and 'indices' (imitation), 'observations' and 'actions'"
+                    f" (D4RL), or a Minari data set's folder; found {list(archive)[:10]}"
+                )
+            data = {key: _load(archive[key]) for key in keys if key in archive}
+    with _about(path):
+        return split(data)
+
+
+def read_minari(source: Any) -> Episodes:
+    """Read a `MinariDataset`, its folder, or `minari:ID` if that is already on this computer."""
+    is_path = isinstance(source, str | os.PathLike)
+    with _about(source if is_path else "Minari data set", reading=True):
+        episodes = list((_open_minari(source) if is_path else source).iterate_episodes())
+        return episodes_from_arrays(
+            [episode.observations for episode in episodes],
+            [episode.actions for episode in episodes],
+            rewards=[episode.rewards for episode in episodes],
+            terminated=[any(episode.terminations[-1:]) for episode in episodes],
+            ids=[episode.id for episode in episodes],
+        )
+
+
+def _open_minari(source: str | os.PathLike[str]) -> Any:
+    try:
+        from minari import MinariDataset
+        from minari.dataset.minari_storage import MinariStorage
+        from minari.storage import get_dataset_path
+    except ImportError:
+        raise InputError('reading a Minari data set needs `pip install ".[minari]"`') from None
+    name = str(source)
+    folder = Path(get_dataset_path(name[len(MINARI) :]) if name.startswith(MINARI) else name)
+    found = [f for f in (folder / "data", folder) if (f.expanduser() / "metadata.json").is_file()]
+    if not found:
+        raise InputError(f"there is no Minari data set in {folder}, and none is downloaded")
+    # Without the spaces, Minari would import and run whatever code the file names as its env.
+    data = found[0].expanduser()
+    if not {"observation_space", "action_space"} <= set(MinariStorage.read_raw_metadata(data)):
+        raise InputError("its spaces are not recorded; if you trust it, pass the loaded data set")
+    return MinariDataset(data)
+
+
+def _split_imitation(data: dict[str, Any]) -> Episodes:
+    steps, indices = _count(data, "acts"), _numbers(data["indices"], "'indices'").ravel()
+    bounds = np.array([0, *indices, steps])
+    if not np.isin(indices, np.arange(steps)).all() or (np.diff(bounds) < 1).any():
+        raise InputError(f"'indices' must be increasing whole numbers from 1 to {steps - 1}")
+    bounds, terminated = bounds.astype(int), None
+    if "terminal" in data:
+        # imitation sets this on a timeout too, but only the longest episodes can have timed out.
+        lengths = np.diff(bounds)
+        terminated = _flags(data["terminal"], "'terminal'", len(lengths)) & (lengths < max(lengths))
+    return episodes_from_arrays(
+        _split(data, "obs", bounds + np.arange(len(bounds))),  # Each has a final observation.
+        _split(data, "acts", bounds),
+        rewards=_split(data, "rews", bounds) if "rews" in data else None,
+        terminated=terminated,
+    )
+
+
+def _split_d4rl(data: dict[str, Any]) -> Episodes:
+    steps = _count(data, "actions")
+    terminal, timeout = (
+        _flags(data.get(key, np.zeros(steps)), repr(key), steps) for key in D4RL[3:]
+    )
+    bounds = np.unique([0, *np.flatnonzero(terminal | timeout) + 1, steps])
+    return episodes_from_arrays(
+        _split(data, "observations", bounds),
+        _split(data, "actions", bounds),
+        rewards=_split(data, "rewards", bounds) if "rewards" in data else None,
+        terminated=(terminal & ~timeout)[bounds[1:] - 1] if "terminals" in data else None,
+    )
+
+
+def _load(entry: Any, rows: slice | tuple[()] = ()) -> Any:
+    """Some rows of an array or, where an HDF5 group holds a dict observation, of each in it."""
+    if isinstance(entry, Mapping):
+        return {key: _load(value, rows) for key, value in entry.items()}
+    return entry[rows]
+
+
+def _count(data: dict[str, Any], key: str) -> int:
+    return _length(_parts(data[key], key), key)
+
+
+def _split(data: dict[str, Any], key: str, bounds: np.ndarray) -> list[Any]:
+    if (rows := _count(data, key)) != bounds[-1]:
+        raise InputError(f"{key!r} has {rows} rows, but the actions call for {bounds[-1]}")
+    return [_load(data[key], slice(*pair)) for pair in pairwise(bounds)]
+
+
+def _entries(values: Any, name: str, count: int | None = None) -> list[Any]:
+    if values is None and count:
+        return [None] * count
+    if isinstance(values, str | Mapping) or not np.iterable(values):
+        raise InputError(f"{name} must be a list with an entry for each episode")
+    entries = list(values)
+    if count and len(entries) != count:
+        raise InputError(f"{name} has {len(entries)} entries for {count} episodes")
+    return entries
+
+
+def _flags(values: Any, name: str, count: int) -> np.ndarray:
+    flags = _numbers(values, name).ravel()
+    if len(flags) != count or not np.isin(flags, (0, 1)).all():
+        raise InputError(f"{name} must be {count} values, each true or false")
+    return flags == 1
+
+
+def _numbers(values: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError(f"the entries of {name} differ in shape") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold numbers only")
+    return array
+
+
+def _parts(value: Any, name: str) -> dict[str, np.ndarray]:
+    """The arrays within nested dicts and tuples, by their paths, in an order of their own."""
+    if isinstance(value, list) and value and isinstance(value[0], Mapping | tuple):
+        steps = [dict(enumerate(step)) if isinstance(step, tuple) else step for step in value]
+        if any(not isinstance(step, Mapping) or step.keys() != steps[0].keys() for step in steps):
+            raise InputError(f"the steps of {name} differ in their parts")
+        value = {key: [step[key] for step in steps] for key in steps[0]}
+    if isinstance(value, tuple):
+        value = dict(enumerate(value))
+    if isinstance(value, Mapping):
+        nested = (_parts(value[key], f"{name}.{key}") for key in sorted(value, key=str))
+        return {path: array for parts in nested for path, array in parts.items()}
+    if not (array := _numbers(value, name)).ndim:
+        raise InputError(f"{name} must be an array or a list, with a row for each step")
+    return {name: array}
+
+
+def _length(parts: dict[str, np.ndarray], name: str) -> int:
+    lengths = {path: len(array) for path, array in parts.items()}
+    if len(set(lengths.values())) > 1:
+        raise InputError(f"the parts of {name} differ in length: {lengths}")
+    return max(lengths.values(), default=0)
+
+
+def _steps(observations: Any, actions: Any, rewards: Any = None) -> dict[str, np.ndarray]:
+    """One episode's arrays, checked, each with one row per step."""
+    given = {"obs": observations, "action": actions, "reward": rewards}
+    found = {k: _parts(value, k) for k, value in given.items() if value is not None or k == "obs"}
+    rows = {name: _length(parts, name) for name, parts in found.items()}
+    steps = rows.get("action", rows.get("reward", rows["obs"]))
+    if rows["obs"] - steps not in (0, 1) or rows.get("reward", steps) != steps:
+        counts = ", ".join(f"{n} {name.replace('obs', 'observation')}s" for name, n in rows.items())
+        raise InputError(f"{counts}; T steps need T or T + 1 observations, and T of the rest")
+    if not steps or not found["obs"]:
+        raise InputError("there are no steps")
+    parts = {path: array[:steps] for group in found.values() for path, array in group.items()}
+    if rewards is not None:
+        if "reward" not in parts or parts["reward"].size != steps:
+            raise InputError("rewards must be an array or a list, with one number for each step")
+        parts["reward"] = parts["reward"].ravel()
+    for path, array in parts.items():
+        if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+            raise InputError(f"{path} is {array[~finite][0]} at step {np.argwhere(~finite)[0, 0]}")
+    return parts
+
+
+def _check_alike(episode: dict[str, np.ndarray], first: dict[str, np.ndarray]) -> None:
+    for path in first | episode:
+        here, there = (e[path].shape[1:] if path in e else None for e in (episode, first))
+        if here != there:
+            says = ["is absent" if s is None else f"has shape {s}" for s in (here, there)]
+            raise InputError(f"{path} {says[0]}, but {says[1]} in the first episode")
+
+
+def _flatten(
+    parts: dict[str, np.ndarray],
+) -> tuple[np.ndarray, list[str], list[str], np.ndarray | None]:
+    steps = len(next(iter(parts.values())))
+    columns, names, categorical, frames = [np.empty((steps, 0), np.float32)], [], [], None
+    for path, array in parts.items():
+        if path.startswith("obs") and array.ndim >= (3 if array.dtype == np.uint8 else 4):
+            if frames is not None or array.ndim > 4:
+                raise InputError(f"{path}: a step holds one image of up to 3 axes; stack channels")
+            frames = array if array.ndim == 4 else array[..., None]
+            continue
+        columns.append(array.reshape(steps, -1))
+        names += [path] if array.ndim == 1 else [f"{path}_{i}" for i in range(array[0].size)]
+        if array.ndim == 1 and array.dtype.kind in "iu":
+            categorical.append(path)
+    if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
+        raise InputError(f"two features would be named {repeated[0]!r}; rename a key")
+    dtype = np.float64 if any(column.dtype == np.float64 for column in columns) else np.float32
+    return np.concatenate(columns, axis=1, dtype=dtype), names, categorical, frames
+
+
+@contextmanager
+def _about(place: object, reading: bool = False) -> Iterator[None]:
+    """Say where a fault lies. Other libraries raise errors of any type on reading a bad file."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+    except Exception as error:
+        if not reading:
+            raise
+        cause = getattr(error, "strerror", None) or str(error) or "it is damaged"
+        raise InputError(f"{place}: cannot be read: {cause}") from error
