@@ -1,12 +1,17 @@
 from . import envs as envs
 from . import inference as inference
 from . import models as models
+from .data.episodes import read_episodes as read_episodes
 from .data.networks import read_network as read_network
+from .data.rankings import read_rankings as read_rankings
+from .data.rollouts import episodes_from_arrays as episodes_from_arrays
 from .data.trips import read_trips as read_trips
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
+from .fit.ranks import fit_ranks as fit_ranks
 from .fit.trips import fit_mdp as fit_mdp
 from .fit.trips import fit_routes as fit_routes
 from .inference.em import EM as EM
+from .inference.training import Training as Training
 from .planning.problem import Problem as Problem
 from .results.loading import load as load

@@ -15,3 +15,10 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     if value not in list(choices):
         known = ", ".join(repr(choice) for choice in choices if choice is not None)
         raise InputError(f"{name} cannot be {value!r}; the choices are {known}")
+
+
+def check_sampling(draws: int | None, seed: int) -> None:
+    if draws is not None and draws < 20:
+        raise InputError(f"intervals need at least 20 draws, not {draws}")
+    if not 0 <= seed < 2**32:
+        raise InputError(f"the seed must be from 0 to 2³² − 1, not {seed}")

@@ -9,13 +9,14 @@ from typing import Annotated
 
 import typer
 
-from bayesirl.cli import routes
+from bayesirl.cli import ranks, routes
 from bayesirl.cli.common import Overwrite, Seed, command_group, finish
 from bayesirl.errors import InputError
 from bayesirl.results.folder import check_destination
 
 app = command_group("Bayesian reward learning from imperfect behaviour.")
 app.add_typer(routes.app, name="routes")
+app.add_typer(ranks.app, name="ranks")
 
 
 @app.command()

@@ -13,7 +13,7 @@ from bayesirl.errors import InputError
 STEPS = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])  # Up, right, down, left.
 
 
-class GridWorld(gym.Env[int, int]):
+class GridWorld(gym.Env):
     """A square board whose exits are two opposite corners, registered as `GridWorld-v0`.
 
     Entering a cell earns its reward, −|N(0, 10²)|, or 0 at an exit. A step off the board enters the
@@ -79,7 +79,8 @@ def simulate_agents(
     all_states, all_actions = [], []
     q, transitions = np.where(mdp.allowed, q, 0), mdp.transitions
     for reliability in alpha:
-        states, actions = [rng.choice(np.flatnonzero(~mdp.terminal))], []
+        states = [rng.choice(np.flatnonzero(~mdp.terminal))]
+        actions: list[np.intp] = []
         while not mdp.terminal[state := states[-1]] and len(actions) < steps:
             logits = reliability * q[state] + rng.gumbel(size=mdp.n_actions)
             actions.append(np.where(mdp.allowed[state], logits, -np.inf).argmax())

@@ -1,11 +1,24 @@
 """A road network as a deterministic MDP: links are states and turns are actions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+
+
+def _view_of(compute: Callable[["RoadNetwork"], np.ndarray]) -> Any:
+    """A cached array that is handed out as a new view each time.
+
+    JAX remembers the width at which it first saw an array object. A fit runs in 64 bits, and would
+    otherwise break a later 32-bit model on the same network.
+    """
+    cached = cached_property(compute)
+    cached.attrname = f"_{compute.__name__}"
+    return property(lambda self: cached.__get__(self).view(), doc=compute.__doc__)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,20 +56,20 @@ class RoadNetwork:
     def n_turns(self) -> int:
         return len(self.turns)
 
-    @cached_property
+    @_view_of
     def from_link(self) -> np.ndarray:
         return self.turns["from_link"].to_numpy(np.int64)
 
-    @cached_property
+    @_view_of
     def to_link(self) -> np.ndarray:
         return self.turns["to_link"].to_numpy(np.int64)
 
-    @cached_property
+    @_view_of
     def first_turn(self) -> np.ndarray:
         """The turns out of link `i` are `first_turn[i]:first_turn[i + 1]`."""
         return np.searchsorted(self.from_link, np.arange(self.n_links + 1))
 
-    @cached_property
+    @_view_of
     def lengths(self) -> np.ndarray:
         """Each link's `length` (or else `travel_time`) in units of a typical link.
 

@@ -16,7 +16,7 @@ from bayesirl.envs.features import link_features, turn_features
 from bayesirl.envs.mdp import Demonstrations
 from bayesirl.envs.network import RoadNetwork
 from bayesirl.envs.trips import Trips
-from bayesirl.errors import InputError, check_choice
+from bayesirl.errors import InputError, check_choice, check_sampling
 from bayesirl.inference import posterior as posteriors
 from bayesirl.inference.em import EM, Estimate, run_em
 from bayesirl.inference.fisher import DENSE_LIMIT, Fisher
@@ -25,6 +25,7 @@ from bayesirl.inference.mode import find_mode
 from bayesirl.inference.posterior import Posterior
 from bayesirl.inference.target import Target
 from bayesirl.models.demonstrations import Beta, birl, gbirl, rbirl
+from bayesirl.models.likelihood import Choices
 from bayesirl.models.rewards import LinkCosts, RewardPrior, default_rewards
 from bayesirl.planning.problem import Per, Problem
 from bayesirl.results import storage
@@ -133,10 +134,7 @@ class _Settings:
             raise InputError("BIRL has no β")
         if self.fixed_beta is not None and not 0 < self.fixed_beta < np.inf:
             raise InputError(f"β must be a positive number, not {self.beta}")
-        if self.draws is not None and self.draws < 20:
-            raise InputError(f"intervals need at least 20 draws, not {self.draws}")
-        if self.seed < 0:
-            raise InputError(f"the seed must not be negative, and is {self.seed}")
+        check_sampling(self.draws, self.seed)
 
         if self.inference == "em" or (self.preset and self.inference is None):
             self.inference = EM.paper() if self.preset else EM()
@@ -187,9 +185,11 @@ def _fit(
             names = [*sorted(measure)[:1], *(name for names in features.values() for name in names)]
             log.info("features: %s", ", ".join(names) or "none")
         posterior, estimate = _infer(target, problem, settings)
-        tree = posterior_tree(
-            target, posterior, coords, lambda c: c.trip_log_prob(problem.actions), "trip"
-        )
+
+        def pointwise(choices: Choices, _: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
+            return choices.trip_log_prob(target.args[1]), {}
+
+        tree = posterior_tree(target, posterior, coords, pointwise, "trip", settings.seed)
         tree["moves"] = moves = _scoring_draws(target, posterior, settings)
     tree["observed_data"] = xr.Dataset({"actions": ("step", problem.actions)})
     if estimate:
@@ -216,10 +216,10 @@ def _infer(
     fisher, seed, method = Fisher(target, problem), settings.seed, settings.inference
     draws = settings.draws or (1000 if fisher.size <= DENSE_LIMIT or method == "nuts" else 200)
     if not isinstance(method, EM):
-        gaussian, *verdict = posteriors.approximate(target, fisher, seed, at_mode=method == "mode")
+        approximation = posteriors.approximate(target, fisher, seed, at_mode=method == "mode")
         if method == "nuts":
-            return posteriors.from_nuts(target, gaussian, draws, seed), None
-        return posteriors.from_gaussian(gaussian, *verdict, draws, seed), None  # type: ignore[call-arg,arg-type]
+            return posteriors.from_nuts(target, approximation.gaussian, draws, seed), None
+        return approximation.sample(draws, seed), None
 
     method.check_size(fisher.size)
     # EM starts from the rewards that BIRL finds, and keeps its prior scales.
@@ -232,9 +232,8 @@ def _infer(
     gaussian = gaussian_at(fisher, estimate.z)
     if method.exact:
         gaussian = recentre(target, fisher, gaussian, seed)
-    return posteriors.from_gaussian(
-        gaussian, estimate.problems, estimate.diagnostics, draws, seed
-    ), estimate
+    approximation = posteriors.Approximation(gaussian, estimate.problems, estimate.diagnostics)
+    return approximation.sample(draws, seed), estimate
 
 
 def _coordinates(problem: Problem) -> dict[str, list[str]]:

@@ -95,14 +95,14 @@ class IterativeCurvature:
         """Preconditioned conjugate gradients on every row at once."""
         x, residual = np.zeros_like(b), b.copy()
         direction = residual / self._diagonal
-        size = np.vecdot(residual, direction, keepdims=True)
+        size = np.vecdot(residual, direction)[:, None]
         while size.mean() > self.TOLERANCE**2 * b.shape[1]:
             product = self.times(direction)
-            step = size / np.vecdot(direction, product, keepdims=True)
+            step = size / np.vecdot(direction, product)[:, None]
             x += step * direction
             residual -= step * product
             scaled = residual / self._diagonal
-            previous, size = size, np.vecdot(residual, scaled, keepdims=True)
+            previous, size = size, np.vecdot(residual, scaled)[:, None]
             direction = scaled + size / previous * direction
         return x
 

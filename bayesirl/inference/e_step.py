@@ -107,12 +107,14 @@ def mean_field(evidence: Evidence, key: Array, size: int = 128) -> MeanField:
 
     def sample_q1(precision: Array) -> Samples:
         mode, sd = laplace_approximation(precision)
-        # q₁'s tail is that of its Gaussian factor, far wider than its curvature suggests.
+        # Beyond the mode q₁ falls like its Gaussian factor, more slowly than its curvature says.
         wide = 1 / jnp.sqrt(precision)
-        gamma = jnp.concatenate([jnp.abs(mode + sd * ndtri(main)), -wide * ndtri(guard / 2)])
-        factor = stats.norm.logpdf(gamma, 0, wide) + np.log(2)
+        beyond = stats.norm.sf(mode, 0, wide) + 1e-30
+        gamma = jnp.concatenate([jnp.abs(mode + sd * ndtri(main)), -wide * ndtri(guard * beyond)])
+        factor = stats.norm.logpdf(gamma, 0, wide)
         peak = jnp.logaddexp(*(stats.norm.logpdf(g, mode, sd) for g in (gamma, -gamma)))
-        return _weigh(evidence, gamma, factor, peak, len(guard) / size)
+        tail = jnp.where(gamma >= mode, factor - jnp.log(beyond), -jnp.inf)
+        return _weigh(evidence, gamma, factor, peak, tail)
 
     def update(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         precision, moving, iterations = state
@@ -144,7 +146,8 @@ def corrected(evidence: Evidence, fitted: MeanField, key: Array, size: int = 128
     student = (2 * main - 1) / jnp.sqrt(2 * main * (1 - main))
     gamma = jnp.concatenate([jnp.abs(mode + sd * student), evidence.prior.icdf(guard)])
     peak = jnp.logaddexp(*(stats.t.logpdf(g, 2, mode, sd) for g in (gamma, -gamma)))
-    return _weigh(evidence, gamma, evidence.prior.log_prob(gamma), peak, len(guard) / size)
+    prior = evidence.prior.log_prob(gamma)
+    return _weigh(evidence, gamma, prior, peak, prior)
 
 
 def quadrature(evidence: Evidence, steps: int, precision: Array | None = None) -> Samples:
@@ -165,9 +168,10 @@ def _stratified(key: Array, size: int, groups: int) -> list[Array]:
     ]
 
 
-def _weigh(evidence: Evidence, gamma: Array, factor: Array, peak: Array, share: float) -> Samples:
-    """Target likelihood × `factor`, from a mixture of `peak` and a `share` of `factor` itself."""
-    proposal = jnp.logaddexp(peak + np.log1p(-share), factor + np.log(share))
+def _weigh(evidence: Evidence, gamma: Array, factor: Array, peak: Array, tail: Array) -> Samples:
+    """Weights for likelihood × `factor`, of draws from the mixture of `peak` and `tail`."""
+    share = len(gamma) // 4 / len(gamma)
+    proposal = jnp.logaddexp(peak + np.log1p(-share), tail + np.log(share))
     return Samples(
         gamma, jax.nn.softmax(evidence.log_likelihood(gamma) + factor - proposal, axis=0)
     )

@@ -28,7 +28,7 @@ def compare_e_step(
     See `Run.check_e_step` for the columns.
     """
     problem = choices.problem
-    evidence, steps = Evidence.of(choices, beta, eta), max(4 * problem.longest_group, 400)
+    evidence, steps = Evidence.of(choices, beta, eta), max(4 * int(problem.group_steps.max()), 400)
     order = np.argsort(choices.expected_alpha(jnp.asarray(problem.actions)), kind="stable")
     # Bad groups are rare, so they are picked more densely.
     chosen = order[np.unique((np.linspace(0, 1, groups) ** 3 * (len(order) - 1)).astype(int))]

@@ -102,7 +102,7 @@ class Estimate:
 def run_em(
     target: Target, fisher: Fisher, start: np.ndarray, beta: float | None, settings: EM, seed: int
 ) -> Estimate:
-    """EM on `rbirl` or `gbirl`. `beta` is its fixed value, or None if the model has it as a site."""
+    """EM on `rbirl` or `gbirl`. `beta` is its fixed value, or None where it is a site."""
     walking = settings.m_step == "policywalk"
 
     @target.compile
@@ -121,7 +121,7 @@ def run_em(
         for _ in range(settings.iterations):
             samples, updates = expect(z, key)
             new = maximise(z, samples)
-            # EM creeps along the ridge between β and the rewards' size, so stride out while it pays.
+            # EM creeps along the ridge between β and the rewards' size, so stride while it pays.
             if settings.exact and log_density(z + 2 * stride * (new - z)) > log_density(new):
                 new, stride = z + 2 * stride * (new - z), 2 * stride
             else:
@@ -166,7 +166,7 @@ def _pool(samples: Samples) -> Samples:
     first, second = samples.mean(lambda g: g).sum(), samples.mean(jnp.square).sum()
     weight = first**2 / second
     return Samples(
-        jnp.array([0, second / first]), jnp.array([samples.gamma.shape[1] - weight, weight])
+        jnp.array([1e-12, second / first]), jnp.array([samples.gamma.shape[1] - weight, weight])
     )
 
 
@@ -190,7 +190,10 @@ def _climb(target: Target, fisher: Fisher) -> MStep:
 
     def maximise(z: np.ndarray, samples: Samples) -> np.ndarray:
         weights, pooled = weigh_knots(z, samples), _pool(samples)
-        return descend(lambda z: value_and_grad(z, weights, pooled), z, fisher(z), 15)[0]
+        z, value, _ = descend(lambda z: value_and_grad(z, weights, pooled), z, fisher(z), 15)
+        if np.isnan(value):
+            raise FloatingPointError("the expected log-likelihood is not finite")
+        return z
 
     return maximise
 
@@ -214,7 +217,7 @@ def _walk(target: Target, fisher: Fisher, sweeps: int, key: Array) -> MStep:
         # A grid along the parameters' own axes has the same target, but hardly mixes.
         axes = spacing * fisher(z).colour(np.eye(len(z)))
         positions, accepted = walk(step_key, z if position is None else position, axes, samples)
-        position, spacing = positions[-1], spacing * np.exp(2 * (float(accepted) - 0.44))
+        position, spacing = positions[-1], spacing * np.exp(2 * (float(accepted.mean()) - 0.44))
         return np.mean(np.asarray(positions), axis=0)
 
     return maximise

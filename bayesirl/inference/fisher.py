@@ -42,7 +42,7 @@ class Fisher:
         def pair_information(z: Array) -> tuple[Array, ...]:
             # diag(p) − ppᵀ is the sum over pairs a < b of pₐ·p_b·(eₐ − e_b)(eₐ − e_b)ᵀ.
             choices = target.likelihood(z)
-            alpha = choices.expected_alpha(problem.actions)
+            alpha = choices.expected_alpha(target.args[1])
             both = jnp.exp(choices.option_log_probs(alpha)[:, self._pairs].sum(-1))
             scaled = both * alpha[problem.group, None] ** 2
             by_decision = problem.planner.decision, len(problem.planner.options)
@@ -78,7 +78,7 @@ class Fisher:
         directions += [np.arange(self.size) == i for i in self.target.positions.get("beta", ())]
 
         def gradient(step: np.ndarray) -> np.ndarray:
-            return np.mean([self.target.value_and_grad(p)[1] for p in z + offsets + step], axis=0)
+            return self.target.mean_value_and_grad(z + offsets + step)[1]
 
         return CorrectedCurvature(known, np.array(directions), gradient, self.prior_precision(z))
 

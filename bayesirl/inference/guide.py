@@ -78,7 +78,7 @@ class GridDensity(dist.Distribution):
 
     def log_prob(self, value: Array) -> Array:
         density = self.logits - jnp.log(jnp.diff(self.edges))
-        # Interpolating between midpoints gives the density a slope, which the ELBO's gradient needs.
+        # Interpolating between midpoints gives the slope that the ELBO's gradient needs.
         middle = (self.edges[1:] + self.edges[:-1]) / 2
         return jnp.vectorize(jnp.interp, signature="(),(n),(n)->()")(value, middle, density)
 

@@ -10,7 +10,7 @@ from bayesirl.inference.progress import progress
 from bayesirl.inference.target import Target
 
 # The centre has settled once a round moves it by less than this many sds.
-SETTLED = 0.2
+SETTLED = 0.15
 
 
 @dataclass(frozen=True)
@@ -35,27 +35,30 @@ def gaussian_at(information: Information, z: np.ndarray) -> Gaussian:
 
 
 def recentre(
-    target: Target, information: Information, gaussian: Gaussian, seed: int, rounds: int = 5
+    target: Target, information: Information, gaussian: Gaussian, seed: int, rounds: int = 12
 ) -> Gaussian:
     """Move the Gaussian to where the potential's mean over it is least, as variational Bayes does.
 
     With an effect for every link, the mode explains the bad trips better than a typical draw does,
-    so it finds too few of them. The mean is taken over fixed pairs of opposite draws.
+    so it finds too few of them. The mean is taken over fixed pairs of opposite draws. The curvature
+    is renewed once, after the first round: renewing it every time can oscillate.
     """
-    pairs = int(np.clip(20_000 // len(gaussian.centre), 6, 32))
+    z, curvature = gaussian.centre, gaussian.curvature
+    pairs = int(np.clip(16_000 // len(z), 4, 24))
+
+    def averaged(z: np.ndarray) -> tuple[float, np.ndarray]:
+        return target.mean_value_and_grad(z + offsets)
+
     with progress("centring the Gaussian", unit="round") as bar:
-        for _ in range(rounds):
-            half = gaussian.curvature.sample(np.random.default_rng(seed), pairs)
-            offsets = np.stack([half, -half], axis=1).reshape(2 * pairs, -1)
-
-            def averaged(z: np.ndarray, offsets: np.ndarray = offsets) -> tuple[float, np.ndarray]:
-                values, gradients = zip(*map(target.value_and_grad, z + offsets), strict=True)
-                return float(np.mean(values)), np.mean(gradients, axis=0)
-
-            z, _, gain = descend(averaged, gaussian.centre, gaussian.curvature, 8)
-            curvature = information.marginal(z, offsets[:8])
-            gaussian = Gaussian(z, curvature, float(np.sqrt(2 * gain / len(z))))
+        for done in range(rounds):
+            if done < 2:
+                half = curvature.sample(np.random.default_rng(seed), pairs)
+                offsets = np.stack([half, -half], axis=1).reshape(2 * pairs, -1)
+            z, _, gain = descend(averaged, z, curvature, 8)
+            shift = float(np.sqrt(2 * gain / len(z)))
             bar.update()
-            if not gaussian.shift > SETTLED:
+            if done == 0:
+                curvature = information.marginal(z, offsets[:8])
+            elif not shift > SETTLED:
                 break
-    return gaussian
+    return Gaussian(z, curvature, shift)

@@ -75,7 +75,8 @@ def find_mode(target: Target, information: Information, rounds: int = 40) -> Mod
 
     The gradient is no test of convergence, since it need not vanish at a kink.
     """
-    z, history, first_scales = trusting_start(target, information), [], dict(target.scales)
+    z, first_scales = _trusting_start(target, information), dict(target.scales)
+    history: list[float] = []
     settled = not target.scales
     with progress("finding the mode", unit="round") as bar:
         for _ in range(rounds):
@@ -91,20 +92,18 @@ def find_mode(target: Target, information: Information, rounds: int = 40) -> Mod
     return Mode(z, history, converged=False)
 
 
-def trusting_start(target: Target, information: Information) -> np.ndarray:
+def _trusting_start(target: Target, information: Information) -> np.ndarray:
     """A rough fit with β held high.
 
     The prior's mean fits badly, and from there the quickest gain is to call everyone unreliable,
     which leads to a poor local mode.
     """
-    z, beta = target.start.copy(), target.positions.get("beta", [])
+    z, beta = target.start.copy(), target.positions.get("beta", np.empty(0, int))
     z[beta] += 1.5
 
     def held(point: np.ndarray) -> tuple[Any, np.ndarray]:
         value, gradient = target.value_and_grad(point)
-        gradient = np.array(gradient)
-        gradient[beta] = 0
-        return value, gradient
+        return value, np.where(np.isin(np.arange(len(z)), beta), 0, gradient)
 
     return descend(held, z, information(z), 30)[0]
 

@@ -1,5 +1,6 @@
 """NUTS in coordinates that a Gaussian approximation has whitened."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from threading import Event
@@ -15,14 +16,7 @@ from bayesirl.inference.progress import progress
 from bayesirl.inference.target import Target
 from bayesirl.kernels import bridge
 
-STATISTICS = {
-    "diverging": lambda state: state.diverging,
-    "energy": lambda state: state.energy,
-    "n_steps": lambda state: state.num_steps,
-    "acceptance_rate": lambda state: state.accept_prob,
-    "step_size": lambda state: state.adapt_state.step_size,
-    "lp": lambda state: -state.potential_energy,
-}
+WARMUP = 60
 
 
 @dataclass(frozen=True)
@@ -34,70 +28,72 @@ class Chains:
 
 
 class Sampler:
-    """Chains that start from draws of the Gaussian, run on all cores, and can be continued."""
+    """Chains that run on all cores and can be continued. Warm-up only has to find a step size."""
 
-    def __init__(
-        self,
-        target: Target,
-        gaussian: Gaussian,
-        chains: int,
-        warmup: int,
-        seed: int,
-        target_accept: float = 0.8,
-    ) -> None:
-        self._gaussian, self._warmup = gaussian, warmup
-        start, self._step = hmc(_whitened(target, gaussian))
-        self._step = jax.jit(self._step)
+    def __init__(self, target: Target, target_accept: float) -> None:
+        begin, transition = hmc(lambda x: target.potential(self._unwhiten(x)))
 
         def initial(key: Array) -> Any:
-            x = jax.random.normal(jax.random.fold_in(key, 1), gaussian.centre.shape)
-            return start(
-                x / 2,
-                warmup,
-                step_size=0.2,
-                adapt_mass_matrix=False,
-                target_accept_prob=target_accept,
-                rng_key=key,
-            )
+            x = jax.random.normal(jax.random.fold_in(key, 1), target.start.shape)
+            options = {"adapt_mass_matrix": False, "target_accept_prob": target_accept}
+            return begin(x, WARMUP, step_size=0.2, rng_key=key, **options)
 
-        self._states = [initial(key) for key in jax.random.split(jax.random.key(seed), chains)]
+        def step(state: Any) -> tuple[Any, dict[str, Array]]:
+            state = transition(state)
+            return state, {
+                "x": state.z,
+                "diverging": state.diverging,
+                "energy": state.energy,
+                "n_steps": state.num_steps,
+                "acceptance_rate": state.accept_prob,
+                "step_size": state.adapt_state.step_size,
+                "lp": -state.potential_energy,
+            }
+
+        self._initial, self._step = target.compile(initial), target.compile(step)
+
+    def start(self, gaussian: Gaussian, chains: int, seed: int) -> None:
+        """Begin new chains, from draws of the Gaussian."""
+        self._gaussian, self._warmup = gaussian, WARMUP
+        self._states = [*map(self._initial, jax.random.split(jax.random.key(seed), chains))]
 
     def run(self, draws: int) -> Chains:
         """The next draws of every chain, after any warm-up that is still due."""
         skipped, self._warmup, stop = self._warmup, 0, Event()
 
-        def advance(chain: int) -> list[Any]:
-            kept = []
+        def advance(chain: int) -> Any:
+            rows: list[Any] = []
             with jax.enable_x64():
-                for _ in range(skipped + draws):
-                    if stop.is_set():
-                        break
-                    state = self._states[chain] = self._step(self._states[chain])
-                    row = [state.z, *(read(state) for read in STATISTICS.values())]
-                    kept.append([np.asarray(value) for value in row])
+                while len(rows) < skipped + draws and not stop.is_set():
+                    self._states[chain], row = self._step(self._states[chain])
+                    rows.append(jax.device_get(row))
                     bar.update()
-            return [np.array(column) for column in zip(*kept[skipped:], strict=True)]
+            return _stack(rows[skipped:])
 
         total = len(self._states) * (skipped + draws)
         with progress("NUTS", total, "draw") as bar, ThreadPoolExecutor(bridge.cores()) as pool:
             try:
-                x, *rest = map(
-                    np.stack, zip(*pool.map(advance, range(len(self._states))), strict=True)
-                )
+                found = _stack([*pool.map(advance, range(len(self._states)))])
             finally:
                 stop.set()
-        z = self._gaussian.centre + np.stack([self._gaussian.curvature.colour(rows) for rows in x])
-        return Chains(z, dict(zip(STATISTICS, rest, strict=True)))
+        offsets = [self._gaussian.curvature.colour(chain) for chain in found.pop("x")]
+        return Chains(self._gaussian.centre + np.stack(offsets), found)
+
+    def _unwhiten(self, x: Array) -> Array:
+        def on_host(function: Callable[[np.ndarray], np.ndarray], x: Array) -> Array:
+            shape = jax.ShapeDtypeStruct(x.shape, x.dtype)
+            return bridge.call(lambda out, value: np.copyto(out, function(value)), [shape], x)[0]
+
+        def forward(x: np.ndarray) -> np.ndarray:
+            return self._gaussian.centre + self._gaussian.curvature.colour(x)
+
+        def backward(gradient: np.ndarray) -> np.ndarray:
+            return self._gaussian.curvature.colour_transposed(gradient)
+
+        unwhiten = jax.custom_vjp(lambda x: on_host(forward, x))
+        unwhiten.defvjp(lambda x: (unwhiten(x), None), lambda _, g: (on_host(backward, g),))
+        return unwhiten(x)
 
 
-def _whitened(target: Target, gaussian: Gaussian) -> Any:
-    def host(function: Any, x: Array) -> Array:
-        def fill(out: np.ndarray, value: np.ndarray) -> None:
-            out[:] = function(value)
-
-        return bridge.call(fill, [jax.ShapeDtypeStruct(x.shape, x.dtype)], x)[0]
-
-    curvature = gaussian.curvature
-    colour = jax.custom_vjp(lambda x: host(curvature.colour, x))
-    colour.defvjp(lambda x: (colour(x), None), lambda _, g: (host(curvature.colour_transposed, g),))
-    return lambda x: target.potential(gaussian.centre + colour(x))
+def _stack(rows: list[Any]) -> Any:
+    return jax.tree.map(lambda *values: np.stack(values), *rows)

@@ -6,37 +6,31 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+Pair = tuple[Array, Array]
+
 
 def policy_walk(
     potential: Callable[[Array], Array], key: Array, start: Array, axes: Array, sweeps: int
-) -> tuple[Array, Array]:
-    """The position after each sweep [sweeps, parameters], and the share of steps accepted.
+) -> Pair:
+    """The position after each sweep [sweeps, parameters], and the share accepted along each axis.
 
-    A step moves by plus or minus one row of `axes`, and a sweep tries every row in random order.
-    The published grid is `δ * identity`.
+    A step moves by plus or minus one row of `axes`, and a sweep tries every row in turn. The
+    published grid is `δ * identity`.
     """
 
-    def step(
-        state: tuple[Array, Array], noise: tuple[Array, ...]
-    ) -> tuple[tuple[Array, Array], Array]:
-        (z, value), (axis, sign, slack) = state, noise
-        proposal = z + sign * axes[axis]
-        proposed = potential(proposal)
+    def step(state: Pair, move: Pair) -> tuple[Pair, Array]:
+        (z, value), (offset, slack) = state, move
+        proposed = potential(z + offset)
         accept = proposed < value + slack
-        return (jnp.where(accept, proposal, z), jnp.where(accept, proposed, value)), accept
+        return (jnp.where(accept, z + offset, z), jnp.where(accept, proposed, value)), accept
 
-    def sweep(
-        state: tuple[Array, Array], keys: Array
-    ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        noise = (
-            jax.random.permutation(keys[0], len(axes)),
-            jax.random.rademacher(keys[1], (len(axes),)),
-            jax.random.exponential(keys[2], (len(axes),)),
+    def sweep(state: Pair, keys: Array) -> tuple[Pair, Pair]:
+        offsets = jax.random.rademacher(keys[0], (len(axes), 1)) * axes
+        state, accepted = lax.scan(
+            step, state, (offsets, jax.random.exponential(keys[1], (len(axes),)))
         )
-        state, accepted = lax.scan(step, state, noise)
-        return state, (state[0], accepted.mean())
+        return state, (state[0], accepted)
 
-    _, (positions, accepted) = lax.scan(
-        sweep, (start, potential(start)), jax.random.split(key, (sweeps, 3))
-    )
-    return positions, accepted.mean()
+    first: Pair = start, potential(start)
+    positions, accepted = lax.scan(sweep, first, jax.random.split(key, (sweeps, 2)))[1]
+    return positions, accepted.mean(0)

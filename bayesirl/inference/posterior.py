@@ -18,7 +18,6 @@ MOST_R_HAT = 1.02
 LEAST_ESS = 400
 MOST_DIVERGENT = 0.001
 CHAINS = 4
-WARMUP = 60
 # NUTS gives up after this many times the draws asked for.
 MOST_BATCHES = 8
 
@@ -39,39 +38,41 @@ class Posterior:
     statistics: dict[str, np.ndarray] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Approximation:
+    """A Gaussian, with the problems and diagnostics of the search that found it."""
+
+    gaussian: Gaussian
+    problems: list[str]
+    diagnostics: dict[str, Any]
+
+    def sample(self, draws: int, seed: int) -> Posterior:
+        """Independent draws, as one chain: an R̂ across several would pass whatever went wrong."""
+        shift, problems = self.gaussian.shift, list(self.problems)
+        if not shift <= SETTLED:
+            problems.append(f"the Gaussian's centre was still moving, by {shift:.2f} sd")
+        z = self.gaussian.sample(np.random.default_rng([seed, 1]), draws)
+        return Posterior(z[None], problems, self.diagnostics | {"last_shift": shift})
+
+
 def approximate(
     target: Target, information: Information, seed: int, at_mode: bool = False
-) -> tuple[Gaussian, list[str], dict[str, Any]]:
-    """The Gaussian approximation, with its problems and diagnostics."""
+) -> Approximation:
     mode = find_mode(target, information)
     diagnostics = {"rounds": len(mode.log_density), "log_density": mode.log_density[-1]}
-    problems = (
-        [] if mode.converged else ["the search for the mode was still climbing when it ended"]
-    )
+    problems = [] if mode.converged else ["the search for the mode was still climbing at its end"]
     gaussian = gaussian_at(information, mode.z)
     if not at_mode:
         gaussian = recentre(target, information, gaussian, seed)
-    return gaussian, problems, diagnostics
-
-
-def from_gaussian(
-    gaussian: Gaussian, problems: list[str], diagnostics: dict[str, Any], draws: int, seed: int
-) -> Posterior:
-    """Independent draws, as one chain: an R̂ across several would pass whatever had gone wrong."""
-    if not gaussian.shift <= SETTLED:
-        problems = [
-            *problems,
-            f"the Gaussian's centre was still moving, by {gaussian.shift:.2f} sd",
-        ]
-    z = gaussian.sample(np.random.default_rng([seed, 1]), draws)
-    return Posterior(z[None], problems, diagnostics | {"last_shift": gaussian.shift})
+    return Approximation(gaussian, problems, diagnostics)
 
 
 def from_nuts(target: Target, gaussian: Gaussian, draws: int, seed: int) -> Posterior:
     """NUTS, which answers divergences with a smaller step and poor mixing with more draws."""
     batch = max(-(-draws // CHAINS), 4)
     for target_accept in 0.7, 0.95:
-        sampler = Sampler(target, gaussian, CHAINS, WARMUP, seed, target_accept)
+        sampler = Sampler(target, target_accept)
+        sampler.start(gaussian, CHAINS, seed)
         batches = [sampler.run(batch)]
         while True:
             statistics = {

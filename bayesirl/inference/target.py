@@ -1,7 +1,8 @@
 """A NumPyro model with its data, as a function of one unconstrained vector."""
 
+import threading
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -19,20 +20,22 @@ from bayesirl.errors import InputError
 class Target:
     """The posterior of `model(*args)`, which has one observed site.
 
-    Everything here is traced or compiled: running a model eagerly compiles it one operation at a
-    time, which takes longer than most fits.
+    Use the methods inside a function given to `compile`: running a model eagerly compiles it one
+    operation at a time, which takes longer than most fits.
 
     Attributes:
         start: The prior's mean, as an unconstrained vector.
+        positions: Where each latent site is in that vector.
         observed: The name of the observed site.
         dims: The plates around each latent or deterministic site.
         scales: The current value of each `numpyro.param`.
     """
 
     def __init__(self, model: Callable[..., Any], *args: Any) -> None:
+        self._model, self._traced = model, threading.local()
         self.scales: dict[str, np.ndarray] = {}
-        self.model = handlers.substitute(partial(model, *args), data=self.scales)
         self.dims: dict[str, list[str]] = {}
+        self.rebind(*args)
         observed: list[str] = []
 
         def at_prior_mean() -> tuple[dict[str, Array], dict[str, Array]]:
@@ -51,8 +54,7 @@ class Target:
             return values, scales
 
         # A prior with heavy tails has no mean.
-        values, scales = jax.tree.map(_finite, jax.jit(at_prior_mean)())
-        self.scales.update(scales)
+        values, self.scales = jax.tree.map(_finite, self.compile(at_prior_mean)())
         if len(observed) != 1:
             raise InputError(f"the model needs exactly one observed site, and has {observed}")
         self.observed = observed[0]
@@ -61,15 +63,35 @@ class Target:
         ends = np.cumsum([value.size for value in values.values()])
         self.positions = dict(zip(values, np.split(np.arange(len(flat)), ends[:-1]), strict=True))
 
+    def rebind(self, *args: Any) -> None:
+        """Swap in other arguments whose arrays have the same shapes, without recompiling."""
+        self._leaves, self._structure = jax.tree.flatten(args)
+        arrays = {i: x for i, x in enumerate(self._leaves) if isinstance(x, np.ndarray | Array)}
+        self._arrays = jax.device_put(arrays)
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        arrays = getattr(self._traced, "arrays", self._arrays)
+        return jax.tree.unflatten(
+            self._structure, (dict(enumerate(self._leaves)) | arrays).values()
+        )
+
+    def model(self) -> None:
+        with handlers.substitute(data=getattr(self._traced, "scales", self.scales)):
+            self._model(*self.args)
+
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """`jax.jit` for a function that runs the model, which follows later changes to `scales`."""
+        """`jax.jit`, with the data and `scales` as inputs and not as constants."""
 
         @jax.jit
-        def with_scales(scales: dict[str, Array], *args: Any) -> Any:
-            with handlers.substitute(data=scales):
+        def compiled(scales: dict[str, Array], arrays: dict[int, Array], *args: Any) -> Any:
+            vars(self._traced).update(scales=scales, arrays=arrays)
+            try:
                 return function(*args)
+            finally:
+                vars(self._traced).clear()
 
-        return lambda *args: with_scales(self.scales, *args)
+        return lambda *args: compiled(self.scales, self._arrays, *args)
 
     def potential(self, z: Array) -> Array:
         """The negative log density."""
@@ -79,10 +101,6 @@ class Target:
         prior = handlers.block(self.model, hide=[self.observed])
         return potential_energy(prior, (), {}, self.unravel(z))
 
-    @cached_property
-    def value_and_grad(self) -> Callable[[Any], tuple[Array, Array]]:
-        return self.compile(jax.value_and_grad(self.potential))
-
     def sites(self, z: Array) -> dict[str, Array]:
         """The value of every latent and deterministic site."""
         return constrain_fn(self.model, (), {}, self.unravel(z), return_deterministic=True)
@@ -91,6 +109,15 @@ class Target:
         """The distribution of the observed site."""
         model = handlers.substitute(self.model, data=self.sites(z))
         return handlers.trace(model).get_trace()[self.observed]["fn"]
+
+    @cached_property
+    def value_and_grad(self) -> Callable[[Any], tuple[Array, Array]]:
+        """The compiled potential and its gradient."""
+        return self.compile(jax.value_and_grad(self.potential))
+
+    def mean_value_and_grad(self, points: np.ndarray) -> tuple[float, np.ndarray]:
+        values, gradients = zip(*map(self.value_and_grad, points), strict=True)
+        return float(np.mean(values)), np.mean(gradients, axis=0)
 
 
 def _finite(value: Array) -> np.ndarray:

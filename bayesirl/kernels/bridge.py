@@ -46,7 +46,7 @@ def call(
 
     def callback(_: Any, out_buffers: Sequence[Any], *in_buffers: Any) -> None:
         views = [np.asarray(buffer) for buffer in out_buffers]
-        results = [widened(view) for view in views]
+        results = [np.empty(v.shape) if v.dtype == np.float32 else v for v in views]
         fill(*results, *(widened(np.asarray(buffer)) for buffer in in_buffers))
         for view, result in zip(views, results, strict=True):
             if result is not view:

@@ -5,6 +5,14 @@ from .demonstrations import rbirl_mixture as rbirl_mixture
 from .likelihood import Choices as Choices
 from .likelihood import Moves as Moves
 from .likelihood import RobustChoices as RobustChoices
+from .networks import CNN as CNN
+from .networks import MLP as MLP
+from .networks import GaussianReward as GaussianReward
+from .networks import Linear as Linear
+from .preferences import gr_irl as gr_irl
+from .preferences import last_layer as last_layer
+from .preferences import t_rex as t_rex
+from .ranked import Ranked as Ranked
 from .rewards import FeatureCosts as FeatureCosts
 from .rewards import LinkCosts as LinkCosts
 from .rewards import TabularRewards as TabularRewards

@@ -5,7 +5,6 @@ Chebyshev knots and interpolated from there to any number of quadrature nodes or
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import jax
 import jax.numpy as jnp
@@ -25,16 +24,12 @@ class Knots:
     size: int
     offset: float
 
-    @staticmethod
-    def for_steps(steps: int) -> "Knots":
-        return Knots(24, 1e-2) if steps <= 300 else FINE
-
-    @cached_property
+    @property
     def alpha(self) -> np.ndarray:
         share = (chebyshev.chebpts1(self.size) + 1) / 2
         return self.offset * np.expm1(share * np.log1p(1 / self.offset))
 
-    @cached_property
+    @property
     def _to_series(self) -> np.ndarray:
         return np.linalg.inv(chebyshev.chebvander(chebyshev.chebpts1(self.size), self.size - 1))
 
@@ -53,6 +48,7 @@ class Knots:
         return series[0] + x * near - far
 
 
+COARSE = Knots(24, 1e-2)
 FINE = Knots(48, 1e-3)
 
 

@@ -4,6 +4,8 @@ Each takes a `Problem` and the observed actions, `problem.actions`. Without thos
 actions at the same decisions.
 """
 
+from typing import TypeAlias
+
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
@@ -13,7 +15,7 @@ from bayesirl.models.likelihood import Choices, Moves, RobustChoices
 from bayesirl.models.rewards import RewardPrior, default_rewards
 from bayesirl.planning.problem import Problem
 
-Beta = float | dist.Distribution | None
+Beta: TypeAlias = float | dist.Distribution | None
 
 
 def _sample_moves(problem: Problem, rewards: RewardPrior | None) -> Moves:
@@ -34,7 +36,7 @@ def rbirl(
     rewards: RewardPrior | None = None,
     beta: Beta = None,
 ) -> None:
-    """γ is Laplace, and is integrated out. `beta` is a value or a prior; by default it is learned."""
+    """γ is Laplace, and is integrated out. `beta` is a value or a prior, by default LogNormal."""
     prior = reliability.laplace(reliability.sample_beta(beta))
     choices = RobustChoices(problem, _sample_moves(problem, rewards), prior)
     numpyro.sample("actions", choices, obs=actions)

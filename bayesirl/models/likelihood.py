@@ -11,11 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
-from jax.nn import logsumexp
 from jax.typing import ArrayLike
 
-from bayesirl.models.curves import Knots, log_likelihood_curves, option_log_probs
-from bayesirl.models.reliability import Quadrature
+from bayesirl.models.curves import COARSE, FINE, log_likelihood_curves, option_log_probs
+from bayesirl.models.reliability import Integrated, integrate
 from bayesirl.planning.problem import Problem
 
 
@@ -99,46 +98,24 @@ class Choices(dist.Distribution):
 
 
 class RobustChoices(Choices):
-    """`Choices` with each group's α = exp(−γ²) integrated out against a prior on |γ|."""
+    """`Choices` with each group's α = exp(−γ²) integrated out against a prior on |γ|.
+
+    `fine` makes the integral good to about 1e-8 rather than 1e-4, at twice the cost.
+    """
 
     pytree_data_fields = ("prior",)  # type: ignore[assignment]
-    pytree_aux_fields = ("knots", "rule")  # type: ignore[assignment]
+    pytree_aux_fields = ("knots", "fine")  # type: ignore[assignment]
 
-    def __init__(self, problem: Problem, moves: Moves, prior: dist.Distribution) -> None:
+    def __init__(
+        self, problem: Problem, moves: Moves, prior: dist.Distribution, fine: bool = False
+    ) -> None:
         super().__init__(problem, moves)
-        self.prior = prior
-        self.knots = Knots.for_steps(problem.longest_group)
-        self.rule = Quadrature.for_steps(problem.longest_group)
+        self.prior, self.fine = prior, fine
+        self.knots = FINE if fine or problem.group_steps.mean() > 300 else COARSE
 
     def curves(self, actions: Array) -> Array:
         """[groups, knots], each group's log-likelihood as a function of α."""
         return self.by_group(self.own_curves(actions))
-
-    def log_joint(self, curves: Array) -> Array:
-        """[..., nodes], the log-likelihood plus the log prior mass at each quadrature node."""
-        return curves @ self.knots.basis(self.rule.alpha).T + self.rule.log_weights(self.prior)
-
-    def log_prob(self, value: Array) -> Array:
-        terms = logsumexp(self.log_joint(self.curves(value)), -1)
-        if self.problem.per == "action":
-            return jax.ops.segment_sum(terms, self.problem.trip, self.problem.n_trips)
-        return terms
-
-    def trip_log_prob(self, actions: Array) -> Array:
-        """Each trip given all the others, which matters where it shares a driver with some."""
-        if self.problem.per != "driver":
-            return self.log_prob(actions)
-        own = self.own_curves(actions)
-        together = self.by_group(own)[self.problem.group_of_trip]
-        return logsumexp(self.log_joint(together), -1) - logsumexp(
-            self.log_joint(together - own), -1
-        )
-
-    def expected_alpha(self, actions: Array) -> Array:
-        return jax.nn.softmax(self.log_joint(self.curves(actions))) @ self.rule.alpha
-
-    def sample_alpha(self, key: Array) -> Array:
-        return jnp.exp(-(self.prior.sample(key, (self.problem.n_groups,)) ** 2))
 
     def own_curves(self, actions: Array) -> Array:
         """The curves before any trips are pooled by driver."""
@@ -149,3 +126,32 @@ class RobustChoices(Choices):
         if problem.per != "driver":
             return curves
         return jax.ops.segment_sum(curves, problem.group_of_trip, problem.n_groups)
+
+    def integrate(self, curves: Array, steps: np.ndarray) -> Integrated:
+        """Integrate α out of curves that each sum this many steps."""
+        return integrate(
+            lambda rows, alpha: curves[rows] @ self.knots.basis(alpha).T,
+            4 * steps if self.fine else steps,
+            self.prior,
+        )
+
+    def log_prob(self, value: Array) -> Array:
+        terms = self.integrate(self.curves(value), self.problem.group_steps).log_evidence
+        if self.problem.per == "action":
+            return jax.ops.segment_sum(terms, self.problem.trip, self.problem.n_trips)
+        return terms
+
+    def trip_log_prob(self, actions: Array) -> Array:
+        """Each trip given all the others, which matters where it shares a driver with some."""
+        if self.problem.per != "driver":
+            return self.log_prob(actions)
+        own, driver = self.own_curves(actions), self.problem.group_of_trip
+        together, steps = self.by_group(own), self.problem.group_steps
+        others = self.integrate(together[driver] - own, steps[driver])
+        return self.integrate(together, steps).log_evidence[driver] - others.log_evidence
+
+    def expected_alpha(self, actions: Array) -> Array:
+        return self.integrate(self.curves(actions), self.problem.group_steps).reliability
+
+    def sample_alpha(self, key: Array) -> Array:
+        return jnp.exp(-(self.prior.sample(key, (self.problem.n_groups,)) ** 2))

@@ -3,8 +3,9 @@
 A source is whatever gives evidence about a reward: an action, a trip, a driver or a rater.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -56,7 +57,6 @@ class Quadrature:
     log_width: np.ndarray
 
     @staticmethod
-    @cache
     def for_steps(steps: int) -> "Quadrature":
         """A rule fine enough for a source with this many observations."""
         # The posterior of γ narrows as 1/√steps.
@@ -77,3 +77,45 @@ class Quadrature:
     def log_weights(self, prior: dist.Distribution) -> Array:
         """The log prior mass at each node, which sums to one, for a prior on |γ|."""
         return jax.nn.log_softmax(prior.log_prob(self.gamma) + self.log_width)
+
+
+class Integrated(NamedTuple):
+    """For each source: log ∫ likelihood × prior, then E[α] and P(anomalous) given its evidence.
+
+    `draw` is one α from its posterior.
+    """
+
+    log_evidence: Array
+    reliability: Array
+    p_anomalous: Array
+    draw: Array
+
+
+def integrate(
+    log_likelihood: Callable[[np.ndarray, np.ndarray], Array],
+    steps: np.ndarray,
+    prior: dist.Distribution,
+    key: Array | None = None,
+) -> Integrated:
+    """Integrate α out for every source, each on a rule that suits its number of `steps`.
+
+    `log_likelihood(sources, alpha)` is [sources, nodes]. Without a `key`, `draw` is the median.
+    """
+    ceiling = 2 * 4 ** np.ceil(np.log2(np.maximum(steps, 8) / 2) / 2).astype(int)
+    parts = []
+    for size in np.unique(ceiling):
+        rule = Quadrature.for_steps(int(size))
+        joint = log_likelihood(np.flatnonzero(ceiling == size), rule.alpha) + rule.log_weights(
+            prior
+        )
+        evidence = jax.nn.logsumexp(joint, -1)
+        posterior = jnp.exp(joint - evidence[:, None])
+        level = (
+            0.5
+            if key is None
+            else jax.random.uniform(jax.random.fold_in(key, size), (len(joint), 1))
+        )
+        draw = jnp.take(rule.alpha, (jnp.cumsum(posterior, -1) < level).sum(-1), mode="clip")
+        parts.append((evidence, posterior @ rule.alpha, posterior @ (rule.alpha < ANOMALOUS), draw))
+    order = np.argsort(np.argsort(ceiling, kind="stable"))
+    return Integrated(*(jnp.concatenate(column)[order] for column in zip(*parts, strict=True)))

@@ -38,7 +38,7 @@ def value_iteration(
         policy = jnp.where(better, q.argmax(-1), policy)
         return jnp.where(better, best, value), policy, better.any(), sweeps + 1
 
-    start = (floor, jnp.full(floor.shape, -1), jnp.array(True), jnp.array(0))
+    start: tuple[Array, ...] = (floor, jnp.full(floor.shape, -1), jnp.array(True), jnp.array(0))
     value, policy, moving, _ = lax.while_loop(lambda s: s[2] & (s[3] < MAX_SWEEPS), sweep, start)
     return jnp.where(moving | jnp.isnan(reward).any(), jnp.nan, value), policy
 

@@ -69,7 +69,7 @@ class Problem:
                 f"trip {trips.ids[trip[turn.argmin()]]!r} takes a turn that is not allowed"
             )
         planner = RoutePlanner(network, links, links[last][trip], compiled)
-        actions = turn - network.first_turn[links]
+        actions = (turn - network.first_turn[links]).astype(np.int32)
         return cls(network, planner, actions, trip, trips.ids, trips.drivers, per, compiled)
 
     def __repr__(self) -> str:
@@ -102,8 +102,8 @@ class Problem:
         return len(self.group_ids)
 
     @cached_property
-    def longest_group(self) -> int:
-        return int(np.bincount(self.group).max())
+    def group_steps(self) -> np.ndarray:
+        return np.bincount(self.group, minlength=self.n_groups)
 
     @cached_property
     def steps_by_decision(self) -> tuple[np.ndarray, np.ndarray]:

@@ -132,7 +132,7 @@ class RoutePlanner:
             weights = jnp.ones(successors.shape)
             return optimal_values(reward[turns], successors, weights, allowed, floor)
 
-        value = jax.vmap(values_for)(self.destinations)
+        value = jax.vmap(values_for)(jnp.asarray(self.destinations))
         turning = (self.options >= 0) & (self.options < network.n_turns)
         turn = np.where(turning, self.options, 0)
         q = reward[turn] + value[self._target[:, None], network.to_link[turn]]

@@ -55,7 +55,7 @@ class TabularPlanner:
 
     def _bellman_arguments(self, reward: Array | np.ndarray) -> tuple[Array, ...]:
         reward = jnp.asarray(reward, float).reshape(self.mdp.allowed.shape)
-        floor = (jnp.minimum(jax.lax.stop_gradient(reward).min(), 0) - 1) * self.mdp.horizon
+        floor = (jnp.minimum(jax.lax.stop_gradient(reward).min(), 0) - 1) * self.mdp.horizon.view()
         structure = self._successors, self._weights, self.mdp.allowed, floor
         return reward, *map(jnp.asarray, structure)
 

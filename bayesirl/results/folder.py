@@ -72,7 +72,7 @@ def read_info(path: PathLike) -> dict[str, Any]:
         raise InputError(f"{path} is not a run: its run.json was not written by bayesirl")
     if info["format_version"] != FORMAT:
         raise InputError(
-            f"{path} has format {info['format_version']}, and this bayesirl reads {FORMAT}; upgrade it"
+            f"{path} has format {info['format_version']}, not {FORMAT}; upgrade bayesirl to open it"
         )
     return info
 

@@ -6,6 +6,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 if TYPE_CHECKING:
+    from bayesirl.results.ranks import RankRun
     from bayesirl.results.run import Run
     from bayesirl.results.trips import TripRun
 
@@ -30,7 +31,7 @@ def shared_parameters(run: "Run") -> pd.DataFrame:
     tables = []
     for name, values in run.tree["posterior"].data_vars.items():
         if all(str(dim).endswith("feature") for dim in values.dims[2:]) and values.ndim <= 3:
-            table = run.summary(name)
+            table = run.summary(str(name))
             tables.append(table if values.ndim == 2 else table.add_prefix(f"{name}: ", axis=0))
     return pd.concat(tables).rename_axis("parameter") if tables else pd.DataFrame()
 
@@ -49,5 +50,20 @@ def trips_report(run: "TripRun") -> str:
         parameters=shared_parameters(run),
         noun="cost" if "costs" in outputs else "reward",
         estimates=estimates.nlargest(SHOWN, "mean"),
+        shown=SHOWN,
+    )
+
+
+def ranks_report(run: "RankRun") -> str:
+    log_likelihood = run.tree["log_likelihood"]["ranks"].mean(["chain", "draw"]).to_numpy()
+    parameters = shared_parameters(run)
+    if run.info["settings"]["reward"] != "linear":
+        parameters = parameters[~parameters.index.str.startswith("weight: ")]
+    return render(
+        "ranks.html",
+        run,
+        rankings=run.tables["rankings"].assign(log_likelihood=log_likelihood.astype(float)),
+        raters=run.tables.get("raters"),
+        parameters=parameters,
         shown=SHOWN,
     )

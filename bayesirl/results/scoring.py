@@ -1,5 +1,6 @@
 """Scores of trips, averaged over posterior draws."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import jax
@@ -8,10 +9,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from jax import Array
+from jax.typing import ArrayLike
 
 from bayesirl.envs.network import RoadNetwork
 from bayesirl.inference.progress import progress
-from bayesirl.models import curves, reliability
+from bayesirl.models import reliability
 from bayesirl.models.likelihood import Choices, Moves, RobustChoices
 from bayesirl.planning.problem import Problem
 
@@ -31,17 +33,12 @@ class Scorer:
     model: str
     eta: float
 
-    def choices(self, problem: Problem, draw: dict[str, Array]) -> Choices:
+    def choices(self, problem: Problem, draw: Mapping[str, ArrayLike]) -> Choices:
         moves = Moves(*(jnp.asarray(draw[name], float) for name in Moves._fields))
         if self.model == "birl":
             return Choices(problem, moves)
-        choices = RobustChoices(
-            problem, moves, PRIORS[self.model](jnp.asarray(draw["beta"], float))
-        )
-        # Finer than a fit needs, so that no score depends on which other trips are in the file.
-        choices.knots = curves.FINE
-        choices.rule = reliability.Quadrature.for_steps(max(problem.longest_group, 64))
-        return choices
+        prior = PRIORS[self.model](jnp.asarray(draw["beta"], float))
+        return RobustChoices(problem, moves, prior, fine=True)
 
     def score(self, problem: Problem) -> pd.DataFrame:
         """`steps`, `log_prob`, `reliability` and `p_anomalous` for each trip."""
@@ -61,15 +58,17 @@ class Scorer:
                 likelihood = by_trip(jnp.exp(choices.step_log_prob(actions)))
                 return choices.log_prob(actions), likelihood, jnp.nan * likelihood
             own = choices.own_curves(actions)
-            alone = jax.nn.logsumexp(choices.log_joint(own), -1)
-            posterior = jax.nn.softmax(choices.log_joint(choices.by_group(own) / self.eta))
-            alpha = choices.rule.alpha
-            found = posterior @ alpha, posterior @ (1.0 * (alpha < reliability.ANOMALOUS))
+            pooled = choices.integrate(choices.by_group(own) / self.eta, problem.group_steps)
+            alone = pooled
+            if problem.per == "driver":
+                alone = choices.integrate(own, np.bincount(problem.trip, minlength=problem.n_trips))
+            elif self.eta != 1:
+                alone = choices.integrate(own, problem.group_steps)
             if problem.per == "action":
-                return jax.ops.segment_sum(alone, problem.trip, problem.n_trips), *map(
-                    by_trip, found
-                )
-            return alone, *(values[problem.group_of_trip] for values in found)
+                log_prob = jax.ops.segment_sum(alone.log_evidence, problem.trip, problem.n_trips)
+                return log_prob, by_trip(pooled.reliability), by_trip(pooled.p_anomalous)
+            rows = problem.group_of_trip
+            return alone.log_evidence, pooled.reliability[rows], pooled.p_anomalous[rows]
 
         size, arrays = self.draws.sizes["sample"], {n: v.values for n, v in self.draws.items()}
         log_total, totals = np.full(problem.n_trips, -np.inf), np.zeros((2, problem.n_trips))

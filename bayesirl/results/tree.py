@@ -1,6 +1,7 @@
 """ArviZ trees from posterior draws."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import count
 from typing import Any
 
 import jax
@@ -22,22 +23,35 @@ def over_draws(function: Callable[[np.ndarray], Any], z: np.ndarray, description
             for array, value in zip(stacked, values, strict=True):
                 array[i] = value
             bar.update()
-    return structure.unflatten([a.reshape(*z.shape[:-1], *a.shape[1:]) for a in stacked or ()])
+    return jax.tree.unflatten(
+        structure, [a.reshape(*z.shape[:-1], *a.shape[1:]) for a in stacked or ()]
+    )
 
 
 def posterior_tree(
     target: Target,
     posterior: Posterior,
     coords: Mapping[str, Sequence[Any]],
-    pointwise: Callable[[Any], jax.Array],
+    pointwise: Callable[[Any, jax.Array], tuple[jax.Array, dict[str, jax.Array]]],
     unit: str,
+    seed: int,
 ) -> xr.DataTree:
     """The posterior, with plates as dimensions, and the log-likelihood of each `unit`.
 
-    `pointwise` gives that log-likelihood from the observed site's distribution.
+    `pointwise(distribution, key)` gives that log-likelihood from the observed site's distribution,
+    and any further variables for the posterior.
     """
-    evaluate = target.compile(lambda z: (target.sites(z), pointwise(target.likelihood(z))))
-    sites, log_likelihood = over_draws(evaluate, posterior.z, "log-likelihood")
+
+    @target.compile
+    def evaluate(z: jax.Array, draw: int) -> tuple[dict[str, jax.Array], jax.Array]:
+        key = jax.random.fold_in(jax.random.key(seed), draw)
+        log_likelihood, more = pointwise(target.likelihood(z), key)
+        return target.sites(z) | more, log_likelihood
+
+    draws = count()
+    sites, log_likelihood = over_draws(
+        lambda z: evaluate(z, next(draws)), posterior.z, "log-likelihood"
+    )
 
     def group(arrays: Mapping[str, np.ndarray], dims: Mapping[str, list[str]]) -> xr.Dataset:
         variables = {}

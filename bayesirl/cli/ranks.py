@@ -1,0 +1,137 @@
+"""`bayesirl ranks`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from bayesirl.cli.common import (
+    Out,
+    Overwrite,
+    Preset,
+    RunFolder,
+    Seed,
+    check_kind,
+    command_group,
+    finish,
+)
+from bayesirl.errors import InputError
+from bayesirl.results.folder import check_destination
+
+app = command_group("Learn a reward from rankings of episodes, and flag the careless raters.")
+
+EpisodesFile = Annotated[
+    str,
+    typer.Argument(
+        metavar="EPISODES", help="episode,step and features; imitation .npz; D4RL .hdf5; Minari."
+    ),
+]
+RankingsFile = Annotated[
+    Path,
+    typer.Argument(
+        metavar="RANKINGS", help="first,second,winner; group,episode,rank; or episode,score."
+    ),
+]
+LabelOne = Annotated[
+    Literal["first", "second"] | None, typer.Option(help="The side that a winner of 1 means.")
+]
+
+
+@app.command()
+def fit(
+    episodes: EpisodesFile,
+    rankings: RankingsFile,
+    out: Out,
+    model: Annotated[
+        Literal["gr-irl", "t-rex"], typer.Option(help="T-REX has no noise.")
+    ] = "gr-irl",
+    reward: Annotated[
+        Literal["linear", "mlp", "cnn"] | None,
+        typer.Option(help="By default mlp, or cnn for frames."),
+    ] = None,
+    inference: Annotated[
+        Literal["laplace", "nuts", "point"] | None,
+        typer.Option(help="For the last layer. By default laplace, a Gaussian approximation."),
+    ] = None,
+    preset: Preset = None,
+    prior_sd: Annotated[
+        float | None,
+        typer.Option(help="Of the last layer's weights; inf is flat. By default learned."),
+    ] = None,
+    snippets: Annotated[
+        int | None,
+        typer.Option(min=1, help="Fit this many rankings of snippets, not whole episodes."),
+    ] = None,
+    snippet_length: Annotated[int | None, typer.Option(min=1, help="By default 50 steps.")] = None,
+    raters: Annotated[bool, typer.Option(help="Give each rater a reliability.")] = True,
+    label_one: LabelOne = None,
+    draws: Annotated[int, typer.Option(min=20, help="Posterior draws to keep.")] = 1000,
+    overwrite: Overwrite = False,
+    seed: Seed = 0,
+) -> None:
+    """Fit a reward to rankings and write a run folder."""
+    check_destination(out, overwrite)
+    if snippet_length and not snippets:
+        raise InputError("--snippet-length needs --snippets")
+    import bayesirl as bi
+
+    ranked = bi.read_rankings(rankings, bi.read_episodes(episodes), label_one=label_one)
+    if snippets:
+        ranked = ranked.snippets(snippets, snippet_length or 50, seed)
+    run = bi.fit_ranks(
+        ranked.episodes,
+        ranked,
+        model=model,
+        reward=reward,
+        inference=inference,
+        preset=preset,
+        raters=raters,
+        prior_sd=prior_sd,
+        draws=draws,
+        seed=seed,
+    )
+    if (fitted := run.info["fitted"])["accuracy"] is not None:
+        print(
+            f"The reward orders {fitted['accuracy']:.1%} of these untied pairs correctly; "
+            f"length alone orders {fitted['length_only_accuracy']:.1%}."
+        )
+    finish(run, out, overwrite)
+
+
+@app.command()
+def score(
+    run: RunFolder,
+    episodes: EpisodesFile,
+    per_step: Annotated[
+        bool, typer.Option("--per-step", help="Score rewards, not returns.")
+    ] = False,
+) -> None:
+    """Print each episode's return, with its noise and posterior uncertainty, as CSV."""
+    check_kind(run, "ranks")
+    import bayesirl as bi
+    from bayesirl.data.tables import write_table
+
+    read = bi.read_episodes(episodes)
+    from bayesirl.results.ranks import RankRun
+
+    fitted = RankRun.load(run)
+    fitted.network.encoder.check(read, f"{episodes}: ")
+    write_table(fitted.score(read, per_step).reset_index(), sys.stdout)
+
+
+@app.command()
+def evaluate(
+    run: RunFolder, episodes: EpisodesFile, rankings: RankingsFile, label_one: LabelOne = None
+) -> None:
+    """Print the accuracy and log-probability on some rankings as JSON."""
+    check_kind(run, "ranks")
+    import bayesirl as bi
+
+    ranked = bi.read_rankings(rankings, bi.read_episodes(episodes), label_one=label_one)
+    from bayesirl.results.ranks import RankRun
+
+    fitted = RankRun.load(run)
+    fitted.network.encoder.check(ranked.episodes, f"{episodes}: ")
+    print(json.dumps(fitted.evaluate(ranked.episodes, ranked), indent=2))

@@ -1,0 +1,77 @@
+"""The normalisation of steps, which is learned once and saved with the model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesirl.envs.episodes import Episodes
+from bayesirl.errors import InputError
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Standardises amounts, spreads codes into indicators, and puts frames channels-last.
+
+    Attributes:
+        amounts: Each one's mean and sd. Those that never varied say nothing, and are left out.
+        codes: The levels that each code took.
+        frame: The shape of a frame as it is given, if there are frames.
+        frame_scale: What frames are divided by.
+    """
+
+    amounts: dict[str, list[float]]
+    codes: dict[str, list[float]]
+    frame: list[int] | None = None
+    frame_scale: float = 1.0
+
+    @classmethod
+    def fit(cls, episodes: Episodes) -> "Encoder":
+        amounts, codes = {}, {}
+        for name, column in zip(episodes.names, episodes.features.T, strict=True):
+            mean, sd = column.mean(dtype=float), column.std(dtype=float)
+            if sd <= 4 * np.finfo(np.result_type(column, np.float32)).eps * abs(mean):
+                continue
+            if name in episodes.categorical:
+                codes[name] = np.unique(column).tolist()
+            else:
+                amounts[name] = [float(mean), float(sd)]
+        if episodes.frames is None:
+            return cls(amounts, codes)
+        largest = max(abs(float(episodes.frames.max())), abs(float(episodes.frames.min())))
+        return cls(amounts, codes, list(episodes.frames.shape[1:]), largest or 1.0)
+
+    @property
+    def names(self) -> list[str]:
+        levels = [f"{name}={level:.0f}" for name, levels in self.codes.items() for level in levels]
+        return [*self.amounts, *levels]
+
+    def check(self, episodes: Episodes, source: str = "") -> None:
+        if missing := [name for name in (*self.amounts, *self.codes) if name not in episodes.names]:
+            raise InputError(
+                f"{source}the episodes lack the feature {', '.join(map(repr, missing[:10]))}"
+            )
+        shape = None if episodes.frames is None else list(episodes.frames.shape[1:])
+        if self.frame and shape != self.frame:
+            moved = shape and sorted(shape) == sorted(self.frame)
+            hint = "; put the channels on the same axis" if moved else ""
+            raise InputError(
+                f"{source}frames have shape {shape}, and in training had {self.frame}{hint}"
+            )
+
+    def __call__(
+        self, episodes: Episodes, steps: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The features and frames of some steps, in float32."""
+        position, rows = (
+            {name: i for i, name in enumerate(episodes.names)},
+            episodes.features[steps],
+        )
+        mean, sd = np.reshape(list(self.amounts.values()), (-1, 2)).T
+        columns = [(rows[:, [position[name] for name in self.amounts]] - mean) / sd]
+        columns += [rows[:, [position[name]]] == levels for name, levels in self.codes.items()]
+        features = np.concatenate(columns, axis=1, dtype=np.float32)
+        if not self.frame or episodes.frames is None:
+            return features, None
+        frames = episodes.frames[steps].astype(np.float32) / np.float32(self.frame_scale)
+        # The channels are the shorter of the two end axes.
+        return features, np.moveaxis(frames, 1, -1) if self.frame[0] < self.frame[-1] else frames

@@ -1,0 +1,66 @@
+"""Episodes of any environment, as the steps that a reward is a function of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Episodes:
+    """The steps of all episodes, end to end.
+
+    Attributes:
+        ids: A text id for each episode.
+        first_step: The steps of episode `i` are `first_step[i]:first_step[i + 1]`; at least one.
+        features: [steps, len(names)], finite floats.
+        names: The features' names, by which later episodes are matched to these.
+        categorical: The names of features that are codes, such as a discrete action, not amounts.
+        frames: [steps, height, width, channels] or [steps, channels, height, width], if any.
+        terminated: [episodes], whether each ended in a terminal state, if known. A timeout did not.
+        rewards: [steps], the true reward, if known. It is for evaluation, and no fit reads it.
+    """
+
+    ids: Sequence[str]
+    first_step: np.ndarray
+    features: np.ndarray
+    names: Sequence[str]
+    categorical: Sequence[str] = ()
+    frames: np.ndarray | None = None
+    terminated: np.ndarray | None = None
+    rewards: np.ndarray | None = None
+
+    def __repr__(self) -> str:
+        return f"Episodes({len(self)} episodes, {self.first_step[-1]} steps)"
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.first_step)
+
+    @property
+    def returns(self) -> np.ndarray | None:
+        """Each episode's true return, if known."""
+        return None if self.rewards is None else np.add.reduceat(self.rewards, self.first_step[:-1])
+
+    def take(self, positions: Sequence[int] | np.ndarray) -> "Episodes":
+        """The episodes at these positions."""
+        positions = np.asarray(positions, int)
+        steps = ranges(self.first_step[positions], self.lengths[positions])
+        return Episodes(
+            [self.ids[i] for i in positions],
+            np.append(0, np.cumsum(self.lengths[positions])),
+            self.features[steps],
+            self.names,
+            self.categorical,
+            None if self.frames is None else self.frames[steps],
+            None if self.terminated is None else self.terminated[positions],
+            None if self.rewards is None else self.rewards[steps],
+        )
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`arange(start, start + length)` for each pair, end to end."""
+    return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)

@@ -1,0 +1,93 @@
+"""Flax modules for a Gaussian reward.
+
+A *trunk* maps a batch of steps to hidden features [steps, n]. Any `flax.linen.Module` that does so
+can stand in for those here. It is given the frames if the episodes have any, and else the features.
+"""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+
+class Steps(NamedTuple):
+    """Normalised features [steps, n], and frames [steps, height, width, channels] if any."""
+
+    features: ArrayLike
+    frames: ArrayLike | None = None
+
+
+class Linear(nn.Module):
+    """No hidden features: μ is linear in the inputs."""
+
+    def __call__(self, x: Array) -> Array:
+        return x.reshape(len(x), -1)[:, : 0 if x.ndim == 2 else None]
+
+
+class MLP(nn.Module):
+    """Dense layers. `activation` names a function of `flax.linen`."""
+
+    hidden: tuple[int, ...] = (64, 64)
+    activation: str = "relu"
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        x = x.reshape(len(x), -1)
+        for width in self.hidden:
+            x = getattr(nn, self.activation)(
+                nn.Dense(width, bias_init=nn.initializers.normal(0.3))(x)
+            )
+        return x
+
+
+class CNN(nn.Module):
+    """Strided convolutions and a dense layer, of about the size that T-REX uses for Atari."""
+
+    channels: int = 16
+    hidden: int = 64
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        for kernel, stride in (7, 3), (5, 2), (3, 2):
+            stride = stride if min(x.shape[1:3]) > 6 * stride else 1
+            x = nn.leaky_relu(nn.Conv(self.channels, (kernel, kernel), stride)(x))
+        return nn.leaky_relu(nn.Dense(self.hidden)(x.reshape(len(x), -1)))
+
+
+TRUNKS: dict[str, type[nn.Module]] = {"linear": Linear, "mlp": MLP, "cnn": CNN}
+
+
+class GaussianReward(nn.Module):
+    """R ~ N(μ, σ²) for each step, from two linear heads on a trunk's features and the inputs.
+
+    Attributes:
+        length: The typical number of steps in an item. It scales the heads so that returns start
+            near 0 ± ½, and learn at the same pace, whatever that is.
+    """
+
+    trunk: nn.Module
+    length: float = 1.0
+
+    @nn.compact
+    def __call__(self, steps: Steps) -> tuple[Array, Array, Array]:
+        """The basis [steps, n] of the heads, μ [steps] and σ [steps]."""
+        features = jnp.asarray(steps.features)
+        hidden = self.trunk(features if steps.frames is None else steps.frames)
+        basis = jnp.concatenate([hidden.reshape(len(features), -1), features], axis=1)
+        mean, spread = nn.Dense(2, kernel_init=nn.initializers.zeros, name="heads")(basis).T
+        return basis, mean * self._mean_scale, nn.softplus(3 * spread - 0.5) * self.length**-0.5
+
+    @property
+    def _mean_scale(self) -> float:
+        return self.length**-0.75
+
+    @nn.nowrap
+    def mean_head(self, weights: Any) -> tuple[np.ndarray, float]:
+        """μ's slopes on the basis, and its constant."""
+        kernel, bias = (
+            np.asarray(weights["params"]["heads"][k], float) for k in ("kernel", "bias")
+        )
+        return kernel[:, 0] * self._mean_scale, bias[0] * self._mean_scale

@@ -1,0 +1,244 @@
+"""The likelihood of rankings, with ties, of items whose returns are Gaussian.
+
+Given the returns, the best remaining item is drawn as in Plackett–Luce, each other remaining item
+may tie with it, and the rest are ranked in the same way. For a pair this is the ordered logit,
+P(i ≻ j) = sigmoid(Gᵢ − Gⱼ − threshold). The likelihood is its expectation over the returns.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from jax.nn import log_sigmoid, logsumexp
+from jax.scipy.special import log_ndtr
+from jax.typing import ArrayLike
+from scipy import linalg, stats
+
+from bayesirl.models import reliability
+from bayesirl.models.curves import Knots
+
+# The expectation for a list of three or more is a mean over this many quasi-random returns.
+LIST_DRAWS = 64
+RATER_KNOTS = Knots(12, 0.1)
+
+
+class Slots(NamedTuple):
+    """Rankings padded into blocks of like size. Arrays over [slots] run through every block.
+
+    Attributes:
+        present: For each block, [rankings, width]: whether the slot holds an item.
+        rater: [rankings], through every block.
+    """
+
+    present: tuple[np.ndarray, ...]
+    rater: np.ndarray
+
+    def split(self, values: Array) -> list[Array]:
+        ends = np.cumsum([block.size for block in self.present])
+        parts = zip(jnp.split(values, ends[:-1]), self.present, strict=True)
+        return [part.reshape(block.shape) for part, block in parts]
+
+    def spread(self, values: Array) -> Array:
+        """From [rankings] to [slots]."""
+        widths = [np.full(len(block), block.shape[1]) for block in self.present]
+        return jnp.repeat(values, np.concatenate(widths))
+
+
+def _logistic_as_normals() -> tuple[np.ndarray, np.ndarray]:
+    """Variances and log weights of six Gaussians whose mixture has the logistic CDF within 3e-5.
+
+    A logistic variable is 2K·N(0, 1), with K Kolmogorov-distributed (Stefanski, 1991). This is the
+    Gaussian quadrature of log K, by Golub and Welsch's method.
+    """
+    grid = np.linspace(-1.7, 1.5, 200)
+    mass = stats.kstwobign.pdf(np.exp(grid)) * np.exp(grid)
+    bordered = np.diag(np.append(0, grid))
+    bordered[0, 1:] = bordered[1:, 0] = np.sqrt(mass)
+    nodes, vectors = linalg.eigh(linalg.hessenberg(bordered)[1:7, 1:7])
+    return 4 * np.exp(2 * nodes), np.log(vectors[0] ** 2)
+
+
+def log_expected_sigmoid(mean: Array, variance: Array | None) -> Array:
+    """log E[sigmoid(x)] for a Gaussian x, with a useful gradient however wrong the sign is."""
+    if variance is None:
+        return log_sigmoid(mean)
+    # sigmoid(x) = eˣ·sigmoid(−x) turns the far tail, where the mixture is poor, into the near one.
+    far = mean < -variance / 2
+    near = jnp.where(far, -mean - variance, mean)
+    variances, log_weights = _logistic_as_normals()
+    terms = log_ndtr(near[..., None] / jnp.sqrt(variance[..., None] + variances)) + log_weights
+    return logsumexp(terms, -1) + jnp.where(far, mean + variance / 2, 0)
+
+
+def pair_log_prob(
+    mean: Array, variance: Array | None, rank: Array, threshold: Array | None
+) -> Array:
+    """For arrays [..., 2]."""
+    lead = mean[..., 0] - mean[..., 1]
+    variance = None if variance is None else variance.sum(-1)
+    lead = jnp.where(
+        rank[..., 0] == rank[..., 1], -jnp.abs(lead), jnp.sign(rank[..., 1] - rank[..., 0]) * lead
+    )
+    if threshold is None:
+        return log_expected_sigmoid(lead, variance)
+    win, not_lose = (log_expected_sigmoid(lead + sign * threshold, variance) for sign in (-1, 1))
+    tie = not_lose + jnp.log(-jnp.expm1(jnp.minimum(win - not_lose, -1e-12)))
+    return jnp.where(rank[..., 0] == rank[..., 1], tie, win)
+
+
+def _log_ties(lead: Array, threshold: Array) -> tuple[Array, Array]:
+    """The log chance that an item ties with a leader who is `lead` ahead, and that it does not."""
+    tie = jnp.log(-jnp.expm1(-threshold)) + log_sigmoid(threshold - lead)
+    return tie, log_sigmoid(lead - threshold) - log_sigmoid(lead)
+
+
+def list_log_prob(value: Array, rank: Array, present: Array, threshold: Array | None) -> Array:
+    """For one list of known returns, [width]."""
+    if threshold is None:
+        order = jnp.argsort(jnp.where(present, rank, jnp.inf))
+        value = jnp.where(present, value, -1e30)[order]
+        return jnp.where(present[order], value - jax.lax.cumlogsumexp(value, reverse=True), 0).sum()
+    itself = np.eye(len(value), dtype=bool)
+    level = (rank[:, None] == rank) & present & present[:, None] | itself
+    below = (rank[:, None] < rank) & present
+    tie, beaten = _log_ties(value[:, None] - value, threshold)
+    leads = value - logsumexp(jnp.where(level | below, value, -1e30), -1)
+    leads += jnp.where(level & ~itself, tie, jnp.where(below, beaten, 0)).sum(-1)
+    # Any member of a tier might have been its leader.
+    tiers = logsumexp(jnp.where(level, leads, -1e30), -1) / level.sum(-1)
+    return jnp.where(present, tiers, 0).sum()
+
+
+def _noise(width: int, draws: int) -> np.ndarray:
+    half = stats.qmc.MultivariateNormalQMC(np.zeros(width), rng=0).random(draws // 2)
+    return np.concatenate([half, -half]) / np.sqrt((half**2).mean(0))
+
+
+class Ranked(dist.Distribution):
+    """The rank of every slot. `log_prob` returns one term per ranking.
+
+    Args:
+        mean: [slots], each item's expected return.
+        variance: [slots], or None for returns without noise.
+        threshold: How far ahead an item must be not to tie, or None if there are no ties.
+        alpha: [rankings], the reliability of each one's rater, which multiplies the returns.
+    """
+
+    support = dist.constraints.independent(dist.constraints.nonnegative_integer, 1)
+    pytree_data_fields = ("slots", "expected", "noise", "threshold", "alpha")
+    list_draws = LIST_DRAWS
+
+    def __init__(
+        self,
+        slots: Slots,
+        mean: Array,
+        variance: Array | None,
+        threshold: Array | None,
+        alpha: ArrayLike = 1.0,
+    ) -> None:
+        self.slots, self.expected, self.noise = slots, mean, variance
+        self.threshold, self.alpha = threshold, alpha
+        super().__init__(event_shape=mean.shape, validate_args=False)
+
+    def given(self, alpha: ArrayLike, ranks: Array, mean: Array | None = None) -> Array:
+        """[rankings], the log-probabilities at this α, and at other means if those are given."""
+        slots = self.slots
+        alpha = slots.spread(jnp.asarray(alpha)) if jnp.ndim(alpha) else alpha
+        means = slots.split(alpha * (self.expected if mean is None else mean))
+        variances = (
+            [None] * len(means) if self.noise is None else slots.split(alpha**2 * self.noise)
+        )
+        blocks = zip(means, variances, slots.split(jnp.asarray(ranks)), slots.present, strict=True)
+        return jnp.concatenate([self._block_log_prob(*block) for block in blocks])
+
+    def log_prob(self, value: Array) -> Array:
+        return self.given(self.alpha, value)
+
+    def expected_alpha(self, ranks: Array) -> ArrayLike:
+        """[rankings] or one number, given the ranks."""
+        return self.alpha
+
+    def sample_alpha(self, key: Array) -> ArrayLike:
+        return self.alpha
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        """New ranks, from 1, for the same items."""
+
+        def one(keys: Array) -> Array:
+            noise = 0 if self.noise is None else jnp.sqrt(self.noise)
+            value = self.expected + noise * jax.random.normal(keys[0], self.expected.shape)
+            value *= self.slots.spread(
+                jnp.broadcast_to(self.sample_alpha(keys[1]), self.slots.rater.shape)
+            )
+            ranks = [
+                jax.vmap(self._sample_list)(jax.random.split(k, len(block)), block, present).ravel()
+                for k, block, present in zip(
+                    keys[2:], self.slots.split(value), self.slots.present, strict=True
+                )
+            ]
+            return jnp.concatenate(ranks)
+
+        keys = jax.random.split(key, (int(np.prod(sample_shape)), 2 + len(self.slots.present)))
+        return jax.vmap(one)(keys).reshape(*sample_shape, -1)
+
+    def _block_log_prob(
+        self, mean: Array, variance: Array | None, rank: Array, present: Array
+    ) -> Array:
+        if mean.shape[1] == 2:
+            return pair_log_prob(mean, variance, rank, self.threshold)
+        each_list = jax.vmap(lambda *row: list_log_prob(*row, self.threshold))
+        if variance is None:
+            return each_list(mean, rank, present)
+        noise = _noise(mean.shape[1], self.list_draws)[:, None] * jnp.sqrt(variance + 1e-12)
+        return logsumexp(
+            jax.vmap(each_list, (0, None, None))(mean + noise, rank, present), 0
+        ) - np.log(len(noise))
+
+    def _sample_list(self, key: Array, value: Array, present: Array) -> Array:
+        def stage(left: Array, keys: Array) -> tuple[Array, Array]:
+            leader = jax.random.categorical(keys[0], jnp.where(left, value, -1e30))
+            tier = jnp.arange(len(value)) == leader
+            if self.threshold is not None:
+                tie = _log_ties(value[leader] - value, self.threshold)[0]
+                tier |= jax.random.bernoulli(keys[1], jnp.exp(tie))
+            return left & ~tier, left
+
+        return jax.lax.scan(stage, present, jax.random.split(key, (len(value), 2)))[1].sum(0)
+
+
+class RatedRanked(Ranked):
+    """`Ranked` with each rater's α integrated out. `log_prob` returns one term per rater.
+
+    Args:
+        prior: On each rater's |γ|.
+        counts: [raters], about how many comparisons each made, which sets the quadrature.
+    """
+
+    pytree_data_fields = ("prior",)  # type: ignore[assignment]
+    pytree_aux_fields = ("counts",)
+
+    def __init__(self, plain: Ranked, prior: dist.Distribution, counts: tuple[int, ...]) -> None:
+        super().__init__(plain.slots, plain.expected, plain.noise, plain.threshold)
+        self.prior, self.counts = prior, counts
+
+    def integrate(self, ranks: Array, key: Array | None = None) -> reliability.Integrated:
+        own = jax.vmap(self.given, (0, None), 1)(RATER_KNOTS.alpha, ranks)
+        curves = jax.ops.segment_sum(own, self.slots.rater, len(self.counts))
+        return reliability.integrate(
+            lambda rows, alpha: curves[rows] @ RATER_KNOTS.basis(alpha).T,
+            np.array(self.counts),
+            self.prior,
+            key,
+        )
+
+    def log_prob(self, value: Array) -> Array:
+        return self.integrate(value).log_evidence
+
+    def expected_alpha(self, ranks: Array) -> Array:
+        return self.integrate(ranks).reliability[self.slots.rater]
+
+    def sample_alpha(self, key: Array) -> Array:
+        return jnp.exp(-(self.prior.sample(key, (len(self.counts),)) ** 2))[self.slots.rater]

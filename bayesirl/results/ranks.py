@@ -1,0 +1,203 @@
+"""Runs fitted to rankings."""
+
+import logging
+from functools import cached_property
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pandas as pd
+import xarray as xr
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax import Array
+
+from bayesirl.data.encoder import Encoder
+from bayesirl.data.episodes import read_episodes
+from bayesirl.data.rankings import read_rankings
+from bayesirl.envs.episodes import ranges
+from bayesirl.envs.rankings import Rankings
+from bayesirl.errors import InputError
+from bayesirl.inference.batches import Arranger
+from bayesirl.models.networks import TRUNKS, GaussianReward
+from bayesirl.models.preferences import returns
+from bayesirl.models.ranked import Ranked
+from bayesirl.results.report import ranks_report
+from bayesirl.results.reward import RewardNetwork
+from bayesirl.results.run import Run
+
+log = logging.getLogger(__name__)
+
+EVALUATION_DRAWS = 200
+
+
+class RankRun(Run):
+    """A fit of GR-IRL or T-REX."""
+
+    @property
+    def returns(self) -> pd.DataFrame:
+        """`score` of the episodes that were fitted."""
+        return self.tables["episodes"].copy()
+
+    @property
+    def raters(self) -> pd.DataFrame:
+        """Each rater's `reliability`, E[α]."""
+        if "raters" not in self.tables:
+            raise InputError("this run has no raters")
+        return self.tables["raters"].copy()
+
+    def with_trunk(self, trunk: nn.Module) -> "RankRun":
+        """This run, given back the user's own module, whose code a folder does not hold."""
+        run = RankRun(self.tree, self.info, self.tables)
+        vars(run)["_trunk"] = trunk
+        return run
+
+    def score(self, episodes: Any, per_step: bool = False) -> pd.DataFrame:
+        """The `mean`, `noise_sd` and `posterior_sd` of each episode's return, or each step's reward.
+
+        Noise is how inconsistently such steps are ranked. Posterior uncertainty is how little is
+        known of their mean, and is missing for a point estimate.
+        """
+        episodes = read_episodes(episodes)
+        first = episodes.first_step
+        if per_step:
+            chunks = self.network.per_step(episodes, np.arange(first[-1]))
+            step = ranges(0 * first[1:], episodes.lengths)
+            index = pd.MultiIndex.from_arrays([np.repeat(episodes.ids, episodes.lengths), step])
+        else:
+            chunks = iter([self.network.sums(episodes, np.column_stack([first[:-1], first[1:]]))])
+            index = pd.Index(episodes.ids, dtype="str")
+        values = np.concatenate([self._moments(chunk) for chunk in chunks])
+        index.names = ["episode", "step"][: index.nlevels]
+        return pd.DataFrame(values, index, ["mean", "noise_sd", "posterior_sd"])
+
+    def evaluate(self, episodes: Any, rankings: Any, label_one: Any = None) -> dict[str, Any]:
+        """How well the run predicts some rankings.
+
+        `accuracy` is over all the untied pairs that they imply, beside that of a rule that knows
+        only lengths. `log_prob` is the mean per ranking, with a tie an outcome of its own.
+        """
+        rankings = read_rankings(rankings, read_episodes(episodes), label_one=label_one)
+        sums = self.network.sums(rankings.episodes, rankings.spans)
+        mean, noise, _ = self._moments(sums).T
+        ranked_by = returns(mean, noise**2, self.info["settings"]["likelihood"])[0]
+        return {
+            "accuracy": pair_accuracy(rankings, np.asarray(ranked_by)),
+            "log_prob": float(self.log_prob(rankings).mean()),
+            "length_only_accuracy": pair_accuracy(rankings, self.info["longer_wins"] * sums[:, -2]),
+            "rankings": len(rankings),
+        }
+
+    def log_prob(self, rankings: Rankings) -> pd.Series:
+        """The log-probability of each ranking, averaged over the posterior."""
+        layout = Arranger(rankings).layout()
+        basis, variance = self._split(self.network.sums(rankings.episodes, layout.span))
+        draws = (
+            self.tree["posterior"].to_dataset().stack(sample=("chain", "draw"), create_index=False)
+        )
+        draws = draws.isel(
+            sample=slice(None, None, max(draws.sizes["sample"] // EVALUATION_DRAWS, 1))
+        )
+        size, thresholds = draws.sizes["sample"], draws.get("threshold")
+        if thresholds is None and rankings.has_ties:
+            log.warning(
+                "the run saw no ties, so it gives them the rule of succession's small chance"
+            )
+            thresholds = np.full(size, 2 / (len(self.tables["rankings"]) + 2))  # type: ignore[assignment]
+
+        @jax.jit
+        def one(weight: Array, threshold: Array | None, alpha: Array, basis: Array) -> Array:
+            moments = returns(basis @ weight, variance, self.info["settings"]["likelihood"])
+            ranked = Ranked(layout.slots, *moments, threshold, alpha)
+            ranked.list_draws *= 4
+            return ranked.log_prob(layout.ranks)  # type: ignore[arg-type]
+
+        total = np.full(len(rankings), -np.inf)
+        with jax.enable_x64():
+            weights, on_device = draws["weight"].values.T.astype(float), jax.device_put(basis)
+            for i, alpha in enumerate(self._alphas(draws, rankings)):
+                threshold = None if thresholds is None else float(thresholds[i])
+                found = one(weights[i], threshold, alpha[layout.ranking], on_device)
+                total[layout.ranking] = np.logaddexp(total[layout.ranking], found)
+        return pd.Series(
+            total - np.log(size), pd.Index(rankings.ids, name="ranking"), name="log_prob"
+        )
+
+    @cached_property
+    def network(self) -> RewardNetwork:
+        stored = self.tree["network"].data_vars
+        weights = unflatten_dict(
+            {array.attrs["path"]: array.values for array in stored.values()}, "/"
+        )
+        module = GaussianReward(self._trunk, self.info["length"])
+        return RewardNetwork(module, weights, Encoder(**self.info["encoder"]))
+
+    def outputs(self) -> dict[str, pd.DataFrame]:
+        return {name: self.tables[name] for name in ("episodes", "raters") if name in self.tables}
+
+    def report(self) -> str:
+        return ranks_report(self)
+
+    @cached_property
+    def _trunk(self) -> nn.Module:
+        settings = self.info["settings"]
+        if settings["reward"] not in TRUNKS:
+            raise InputError(
+                f"this run used your own module, {settings['reward']}; in Python, pass it to "
+                "`load(path).with_trunk(module)`"
+            )
+        options = {k: tuple(v) if isinstance(v, list) else v for k, v in settings["trunk"].items()}
+        return TRUNKS[settings["reward"]](**options)
+
+    def _split(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The basis of the last layer, and the variance of the noise."""
+        noisy = self.info["settings"]["likelihood"] != "t-rex"
+        return centred(sums, self.tree["head"].to_dataset()), np.maximum(sums[:, -1], 0) * noisy
+
+    def _moments(self, sums: np.ndarray) -> np.ndarray:
+        (basis, variance), head = self._split(sums), self.tree["head"]
+        spread = np.vecdot(basis @ head["covariance"].values, basis)
+        return np.column_stack(
+            [basis @ head["mean"].values, np.sqrt(variance), np.sqrt(np.abs(spread))]
+        )
+
+    def _alphas(self, draws: xr.Dataset, rankings: Rankings) -> Any:
+        """For each draw, [rankings]. A rater who is not known is each known one in turn."""
+        if "alpha" not in draws:
+            return np.ones((draws.sizes["sample"], len(rankings)))
+        known = draws.indexes["rater"].get_indexer(rankings.raters or [None] * len(rankings))
+        return (
+            row[np.where(known < 0, i % len(row), known)]
+            for i, row in enumerate(draws["alpha"].values.T)
+        )
+
+
+def centred(sums: np.ndarray, head: xr.Dataset) -> np.ndarray:
+    """Sums of the basis about its mean in training, and the number of steps if that is a feature."""
+    centre = head["centre"].values
+    return sums[:, : len(centre)] - np.outer(sums[:, -2], centre)
+
+
+def network_group(weights: Any) -> xr.Dataset:
+    arrays = enumerate(flatten_dict(weights, sep="/").items())
+    return xr.Dataset(
+        {
+            f"array_{i}": ([f"axis_{i}_{k}" for k in range(a.ndim)], np.asarray(a), {"path": path})
+            for i, (path, a) in arrays
+        }
+    )
+
+
+def pair_accuracy(rankings: Rankings, value: np.ndarray) -> float | None:
+    """The share of untied pairs that the items' values put in order; an equal pair counts half."""
+    later = rankings.first_item[1:][rankings.ranking] - np.arange(len(value)) - 1
+    first, second = (
+        np.repeat(np.arange(len(value)), later),
+        ranges(np.arange(len(value)) + 1, later),
+    )
+    better, lead = (
+        np.sign(rankings.rank[second] - rankings.rank[first]),
+        value[first] - value[second],
+    )
+    lead[np.isclose(value[first], value[second], rtol=1e-7, atol=1e-9)] = 0
+    return float(((1 + better * np.sign(lead)) / 2)[better != 0].mean()) if better.any() else None

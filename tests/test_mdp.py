@@ -1,0 +1,148 @@
+import itertools
+
+import gymnasium as gym
+import jax
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import special
+
+import bayesirl as bi
+from bayesirl.envs import Demonstrations, GridWorld, TabularMDP, simulate_agents
+from bayesirl.experiments.metrics import auc
+from bayesirl.planning.tabular import TabularPlanner, optimal_q
+
+# 0 ⇄ 1 by action 0; action 1 leads to the terminal states 2 and 3.
+LOOP = np.eye(4)[[[1, 2], [0, 3], [2, 2], [3, 3]]]
+
+
+def random_mdp(seed, discount):
+    rng = np.random.default_rng(seed)
+    transitions = rng.dirichlet(np.ones(5), (5, 2)) * (rng.random((5, 2, 5)) < 0.6)
+    transitions[..., 4] += 1 - transitions.sum(-1) + 0.05
+    transitions /= 1.05
+    return transitions, TabularMDP(transitions, discount, [3, 4], rng.normal(0, 5, (5, 2)))
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 10_000), st.sampled_from([0.5, 0.99, 1.0]))
+def test_q_is_that_of_the_best_of_all_policies(seed, discount):
+    transitions, mdp = random_mdp(seed, discount)
+    live, values = np.arange(3), []
+    for policy in itertools.product(range(2), repeat=3):
+        followed = transitions[live, policy][:, :3]
+        values.append(np.linalg.solve(np.eye(3) - discount * followed, mdp.rewards[live, policy]))
+    expected = mdp.rewards[:3] + discount * transitions[:3, :, :3] @ np.max(values, axis=0)
+    np.testing.assert_allclose(optimal_q(mdp)[:3], expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("discount", [0.9, 1.0])
+def test_derivatives_match_finite_differences(x64, discount):
+    mdp = random_mdp(1, discount)[1]
+    planner, reward = TabularPlanner(mdp, np.arange(3)), mdp.rewards.ravel()
+    q = jax.jit(planner.q_values)
+    expected = np.stack([(q(reward + h) - q(reward - h)) / 2e-5 for h in 1e-5 * np.eye(10)], -1)
+    np.testing.assert_allclose(jax.jit(jax.jacrev(q))(reward), expected, atol=1e-7)
+    gaps = expected - expected[np.arange(3), q(reward).argmax(1)][:, None]
+    np.testing.assert_allclose(
+        planner.jacobian(reward, mdp.allowed[:3]).toarray(), gaps.reshape(6, 10), atol=1e-7
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "discount", "state", "value"),
+    [
+        ("CliffWalking-v1", 1.0, 36, -13),  # Sutton and Barto, Example 6.6.
+        ("FrozenLake-v1", 1.0, 0, 14 / 17),  # The best chance of ever crossing.
+        ("Taxi-v4", 0.9, 16, 20),  # At the destination with the passenger aboard.
+    ],
+)
+def test_gymnasium_envs_have_their_known_values(name, discount, state, value):
+    mdp = TabularMDP.from_gymnasium(gym.make(name), discount)
+    assert optimal_q(mdp)[state].max() == pytest.approx(value, abs=1e-8)
+
+
+def test_a_positive_cycle_is_refused_by_name_unless_discounted():
+    rewards = np.array([[3, 0], [-1, 0], [0, 0], [0, 0]])
+    with pytest.raises(bi.InputError, match=r"states \[0, 1\] form a positive cycle"):
+        TabularMDP(LOOP, 1, [2, 3], rewards)
+    assert optimal_q(TabularMDP(LOOP, 0.5, [2, 3], rewards))[0, 0] == pytest.approx(2.5 / 0.75)
+    assert optimal_q(TabularMDP(LOOP, 1, [2, 3], rewards - [[2.5, 0]]))[0, 0] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((LOOP * 0.9, 0.9), "state 0, action 0: not a probability"),
+        ((LOOP, 1.5), "discount"),
+        ((LOOP, 0.9, [7]), "terminal state 7"),
+        ((LOOP, 1, [2]), "state 3 cannot reach a terminal"),
+        ((LOOP[:3], 0.9), "shape"),
+        ((LOOP, 0.9, [2], np.ones(4)), "rewards must be"),
+    ],
+)
+def test_a_faulty_mdp_is_named(arguments, message):
+    with pytest.raises(bi.InputError, match=message):
+        TabularMDP(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("states", "actions", "message"),
+    [
+        ([0, 9], [0, 0], "step 1: there is no state 9"),
+        ([0], [-1], "no action -1"),
+        ([0], [0, 0], "1 states for 2"),
+    ],
+)
+def test_a_faulty_demonstration_is_named(states, actions, message):
+    with pytest.raises(bi.InputError, match=f"trip 'x'.*{message}"):
+        bi.Problem.of(Demonstrations(TabularMDP(LOOP, 0.9, [2, 3]), [states], [actions], ["x"]))
+
+
+@pytest.mark.parametrize("discount", [0.9, 1.0])
+def test_positive_rewards_two_terminals_and_lingering_fit(tmp_path, discount):
+    mdp = TabularMDP(LOOP, discount, [2, 3], LOOP @ [-1, -1, 0, 6])
+    made = simulate_agents(mdp, optimal_q(mdp), np.ones(60), np.random.default_rng(0))
+    states, actions = [*made.states, [1, 3, 3, 3], [1, 3], [2]], [*made.actions, [1, 0, 1], [1], []]
+    run = bi.fit_mdp(Demonstrations(mdp, states, actions), draws=200)
+    assert run.converged
+    assert run.rewards["mean"][3] > max(run.rewards["mean"][2], 0)
+    run.save(tmp_path / "run")
+    loaded = bi.load(tmp_path / "run")
+    scores = loaded.score(loaded.data)
+    assert np.isfinite(scores).all(axis=None)
+    np.testing.assert_array_equal(scores.loc["60"], scores.loc["61"])
+    np.testing.assert_allclose(scores["reliability"], run.trips["reliability"])
+
+
+def test_the_grid_is_a_gymnasium_env():
+    env = gym.make("bayesirl.envs.gridworld:GridWorld-v0", size=3).unwrapped
+    check_env(env)
+    env.reset(seed=0)
+    steps = [env.step(action) for action in (0, 0, 3, 3)]
+    assert steps[-1][:3] == (0, 0, True)
+    assert steps[0][1] == env.rewards[steps[0][0]] <= 0
+
+
+def test_simulated_agents_choose_by_equation_1():
+    world = GridWorld(4, seed=2)
+    trips, alpha = world.simulate(600, bad=0.5)
+    trip, state, action = trips.steps()
+    chances = special.softmax(alpha[trip, None] * optimal_q(world.mdp)[state], axis=1)
+    best = chances.max(1)
+    assert abs((action == chances.argmax(1)).sum() - best.sum()) < 4 * np.sqrt(best @ (1 - best))
+    assert (alpha < 0.5).sum() == 300
+
+
+def test_rbirl_beats_birl_on_the_papers_grid():
+    world = GridWorld(6, seed=0)
+    trips, alpha = world.simulate(300)
+    robust, trusting = (bi.fit_mdp(trips, model=model, draws=200) for model in ("rbirl", "birl"))
+    errors = [
+        ((run.rewards["mean"] - world.rewards)[1:-1] ** 2).mean() for run in (robust, trusting)
+    ]
+    assert robust.converged and trusting.converged
+    assert errors[0] < errors[1] / 2
+    assert auc(robust.trips["reliability"], alpha > 0.5) > 0.93

@@ -1,0 +1,132 @@
+"""Samplers against a posterior of one cost, which quadrature gives exactly."""
+
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from helpers import integrate_gamma, network_of, trips_of
+from numpyro.diagnostics import effective_sample_size
+from numpyro.infer import MCMC, NUTS, Predictive, log_likelihood
+from scipy import special, stats
+
+import bayesirl as bi
+from bayesirl.inference.curvature import CorrectedCurvature, DenseCurvature, IterativeCurvature
+from bayesirl.inference.posterior import judge
+from bayesirl.models import Moves, birl, gbirl, rbirl, rbirl_mixture
+
+NETWORK = network_of("in:S>A free:A>B toll:A>B out:B>E")
+TRIPS = trips_of(NETWORK, *["in free out"] * 24, *["in toll out"] * 6)
+PROBLEM, BETA = bi.Problem.of(TRIPS), 2.0
+PRIORS = {
+    "laplace": stats.expon(scale=1 / BETA),
+    "gaussian": stats.halfnorm(scale=(2 / np.pi) ** 0.5 / BETA),
+}
+
+
+def toll_road(problem):
+    toll = numpyro.sample("toll", dist.Gamma(2.0, 1.0))
+    with numpyro.plate("link", 4):
+        cost = numpyro.deterministic("cost", 1 + toll * (np.arange(4) == 2))
+    return Moves.of(-cost[NETWORK.to_link])
+
+
+def chance_of_toll_road(toll, prior):
+    if prior is None:
+        return special.expit(-toll)
+    return np.exp(integrate_gamma(lambda alpha: special.log_expit(-alpha * toll), PRIORS[prior]))
+
+
+def exact_moments(prior):
+    toll, width = special.roots_legendre(40)
+    toll = 8 * (toll + 1)
+    gamma = np.linspace(0, 10, 20_001)[1::2]
+    mass = (
+        np.arange(len(gamma)) == 0
+        if prior is None
+        else special.softmax(PRIORS[prior].logpdf(gamma))
+    )
+    chance = special.expit(-np.outer(toll, np.exp(-(gamma**2)))) @ mass
+    weights = width * stats.gamma(2).pdf(toll) * chance**6 * (1 - chance) ** 24
+    return [weights @ toll**power / weights.sum() for power in (1, 2)]
+
+
+def assert_moments(draws, prior):
+    for power, expected in zip((1, 2), exact_moments(prior), strict=True):
+        values = np.asarray(draws, float) ** power
+        assert abs(values.mean() - expected) < 4 * values.std() / np.sqrt(
+            effective_sample_size(values)
+        )
+
+
+@pytest.mark.parametrize(
+    ("model", "prior"),
+    [(rbirl, "laplace"), (rbirl_mixture, "laplace"), (gbirl, "gaussian"), (birl, None)],
+)
+def test_stock_nuts_samples_each_model(model, prior):
+    options = {"rewards": toll_road} | ({"beta": BETA} if prior else {})
+    mcmc = MCMC(NUTS(model), num_warmup=300, num_samples=1500, progress_bar=False)
+    mcmc.run(jax.random.key(0), PROBLEM, PROBLEM.actions, **options)
+    assert_moments(mcmc.get_samples(group_by_chain=True)["toll"], prior)
+    pointwise = log_likelihood(model, mcmc.get_samples(), PROBLEM, PROBLEM.actions, **options)
+    assert pointwise["actions"].shape == (1500, 30)
+
+
+@pytest.mark.parametrize("model", [rbirl, rbirl_mixture])
+def test_prior_predictive_actions_have_the_models_frequencies(model):
+    conditioned = numpyro.handlers.condition(model, {"toll": 3.0})
+    actions = Predictive(conditioned, num_samples=400)(
+        jax.random.key(0), PROBLEM, rewards=toll_road, beta=BETA
+    )["actions"]
+    at_fork, chance = np.asarray(actions)[:, ::3], chance_of_toll_road(3.0, "laplace")
+    assert abs(at_fork.mean() - chance) < 4 * np.sqrt(chance * (1 - chance) / at_fork.size)
+    assert not np.asarray(actions)[:, 1::3].any()
+
+
+def test_the_default_model_simulates_only_allowed_actions(city):
+    problem = bi.Problem.of(city[2])
+    draws = Predictive(rbirl, num_samples=5)(jax.random.key(0), problem)
+    assert draws["cost"].shape == (5, city[0].n_links)
+    assert (problem.planner.options[problem.planner.decision, draws["actions"]] >= 0).all()
+
+
+def test_the_librarys_nuts_is_exact_and_its_gaussian_is_close():
+    exact, close = (
+        bi.fit_routes(NETWORK, TRIPS, rewards=toll_road, beta=BETA, inference=i)
+        for i in ("nuts", "laplace")
+    )
+    assert exact.converged and exact.info["convergence"]["r_hat"] < 1.02
+    assert_moments(exact.tree["posterior"]["toll"], "laplace")
+    assert exact.tree["sample_stats"]["diverging"].dims == ("chain", "draw")
+    mean, square = exact_moments("laplace")
+    assert close.summary("toll")["mean"].item() == pytest.approx(
+        mean, abs=0.2 * np.sqrt(square - mean**2)
+    )
+    assert close.summary("toll")["sd"].item() == pytest.approx(np.sqrt(square - mean**2), rel=0.2)
+
+
+def test_diagnostics_fail_stuck_slow_and_divergent_chains():
+    z, calm = np.random.default_rng(0).normal(size=(4, 500, 2)), np.zeros((4, 500), bool)
+    assert not judge(z, {"diverging": calm}).problems
+    assert "R̂" in judge(z + np.arange(4)[:, None, None], {"diverging": calm}).problems[0]
+    assert "R̂" in judge(z * [1, 0], {"diverging": calm}).problems[0]
+    assert "effective" in judge(z[:, :50].repeat(10, 1), {"diverging": calm}).problems[-1]
+    assert "diverged" in judge(z, {"diverging": ~calm}).problems[0]
+
+
+def test_every_curvature_samples_the_inverse_of_its_matrix():
+    rng = np.random.default_rng(0)
+    root, prior = rng.normal(size=(9, 5)), rng.uniform(0.5, 2, 5)
+    precision = root.T @ root + np.diag(prior)
+    wrong = precision + np.diag([30, 0, 0, 0, 0])
+    dense = DenseCurvature(precision)
+    iterative = IterativeCurvature(lambda rows: root @ rows.T, lambda c: c.T @ root, 9, prior)
+    corrected = CorrectedCurvature(
+        DenseCurvature(wrong), np.eye(1, 5), lambda x: precision @ x, prior
+    )
+    for curvature in dense, iterative:
+        white = curvature.sample(rng, 8000) @ np.linalg.cholesky(precision)
+        np.testing.assert_allclose(np.cov(white.T), np.eye(5), atol=4 * np.sqrt(2 / 8000))
+    colour = corrected.colour(np.eye(5))
+    np.testing.assert_allclose(np.linalg.inv(colour.T @ colour)[0], precision[0])
+    np.testing.assert_allclose([corrected.colour_transposed(row) for row in np.eye(5)], colour.T)
