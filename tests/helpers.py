@@ -1,6 +1,8 @@
 """Small problems, and oracles that share no code with the library."""
 
 import itertools
+import subprocess
+import sys
 
 import networkx as nx
 import numpy as np
@@ -9,6 +11,11 @@ from scipy import integrate, special
 
 import bayesirl as bi
 from bayesirl.envs import Demonstrations, TabularMDP, Trips
+
+
+def command(line, folder):
+    call = [sys.executable, "-m", "bayesirl", *line.split()]
+    return subprocess.run(call, cwd=folder, capture_output=True, encoding="utf-8", check=False)
 
 
 def network_of(text, **columns):

@@ -5,15 +5,11 @@ import sys
 
 import pandas as pd
 import pytest
+from helpers import command
 
 import bayesirl as bi
 from bayesirl.cli import main
 from bayesirl.inference import posterior
-
-
-def command(*arguments, cwd):
-    call = [sys.executable, "-m", "bayesirl", *map(str, arguments)]
-    return subprocess.run(call, cwd=cwd, capture_output=True, encoding="utf-8", check=False)
 
 
 @pytest.fixture
@@ -27,19 +23,7 @@ def files(city, tmp_path):
 
 
 def test_fit_then_score_in_another_process(files, city, city_run):
-    fit = command(
-        "routes",
-        "fit",
-        "links.csv",
-        "trips.csv",
-        "--nodes",
-        "nodes.csv",
-        "--draws",
-        400,
-        "--out",
-        "run",
-        cwd=files,
-    )
+    fit = command("routes fit links.csv trips.csv --nodes nodes.csv --draws 400 --out run", files)
     assert fit.returncode == 0, fit.stderr
     assert "1 of 241 trips were left out" in fit.stderr and "features: length" in fit.stderr
     tables = {
@@ -57,7 +41,7 @@ def test_fit_then_score_in_another_process(files, city, city_run):
     )
 
     (files / "links.csv").unlink()
-    score = command("routes", "score", "run", "trips.csv", cwd=files)
+    score = command("routes score run trips.csv", files)
     table = pd.read_csv(io.StringIO(score.stdout))
     assert list(table) == ["trip", "steps", "log_prob", "reliability", "p_anomalous", "problem"]
     assert list(table["trip"]) == ["broken", *city[2].ids]
@@ -75,7 +59,7 @@ def test_fit_then_score_in_another_process(files, city, city_run):
     ],
 )
 def test_bad_input_exits_with_2_and_one_message(files, arguments, message):
-    done = command(*arguments.split(), cwd=files)
+    done = command(arguments, files)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr and "Traceback" not in done.stderr
     assert not (files / "run").exists()
@@ -97,7 +81,7 @@ def test_a_fit_that_did_not_converge_exits_with_3(files, monkeypatch, capsys):
 
 def test_the_demo_writes_a_run_beside_an_earlier_one(tmp_path):
     (tmp_path / "demo-run").mkdir()
-    done = command("demo", cwd=tmp_path)
+    done = command("demo", tmp_path)
     assert done.returncode == 0, done.stderr
     assert float(done.stdout.split("AUC ")[1][:5]) > 0.9
     assert bi.load(tmp_path / "demo-run-2").converged

@@ -45,10 +45,8 @@ def test_derivatives_match_finite_differences(x64, discount):
     q = jax.jit(planner.q_values)
     expected = np.stack([(q(reward + h) - q(reward - h)) / 2e-5 for h in 1e-5 * np.eye(10)], -1)
     np.testing.assert_allclose(jax.jit(jax.jacrev(q))(reward), expected, atol=1e-7)
-    gaps = expected - expected[np.arange(3), q(reward).argmax(1)][:, None]
-    np.testing.assert_allclose(
-        planner.jacobian(reward, mdp.allowed[:3]).toarray(), gaps.reshape(6, 10), atol=1e-7
-    )
+    found = planner.contrasts(reward, np.arange(3), np.tile([0, 1], (3, 1))).toarray()
+    np.testing.assert_allclose(found, expected[:, 0] - expected[:, 1], atol=1e-7)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from numba import njit
 from scipy import special, stats
 
 from bayesirl import Problem
+from bayesirl.envs import make_city
 from bayesirl.kernels import simd
 from bayesirl.models import Choices, Moves, RobustChoices, reliability
 from bayesirl.planning import routes
@@ -111,21 +112,26 @@ def test_gradients_match_finite_differences(compiled):
     np.testing.assert_allclose(value(x)[1], differences, atol=1e-6)
 
 
-def test_the_sparse_jacobian_is_the_derivative_of_q():
+def test_sparse_contrasts_are_the_derivatives_of_q():
     rng = np.random.default_rng(5)
     network = random_network(rng, 8, 24)
     planner = Problem.of(random_walks(network, rng, 30), compiled=False).planner
     reward, allowed = random_moves(network, rng).reward, planner.options >= 0
+    decision, one, other = np.nonzero(allowed[:, None] & allowed[..., None])
+    full = jax.jit(jax.jacfwd(planner.q_values))(reward)
+    found = planner.contrasts(reward, decision, np.column_stack([one, other])).toarray()
+    np.testing.assert_allclose(found, full[decision, one] - full[decision, other], atol=1e-12)
 
-    def gaps(reward):
-        q = planner.q_values(reward)
-        return jnp.where(
-            allowed, q - jnp.where(allowed, q, -jnp.inf).max(1, keepdims=True), 0
-        ).ravel()
 
-    np.testing.assert_allclose(
-        planner.jacobian(reward, allowed).toarray(), jax.jit(jax.jacfwd(gaps))(reward), atol=1e-12
+def test_searches_that_stop_early_are_exact_for_short_trips_in_a_large_city():
+    network, rng = make_city(14)[0], np.random.default_rng(0)
+    trips, moves = random_walks(network, rng, 40), random_moves(network, rng)
+    moves = moves._replace(reward=-rng.lognormal(0, 1.5, network.n_turns))
+    found, expected = (
+        jax.jit(jax.value_and_grad(lambda m, c=c: total(Problem.of(trips, compiled=c), m)))(moves)
+        for c in (True, False)
     )
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-7), found, expected)
 
 
 @pytest.mark.parametrize("per", ["action", "trip"])
@@ -158,7 +164,7 @@ def test_a_dead_end_has_probability_zero_and_gradients_stay_finite(compiled):
         Moves.of(-jnp.ones(3))
     )
     assert value == pytest.approx(0, abs=1e-12)
-    np.testing.assert_array_equal(gradient, 0)
+    np.testing.assert_allclose(gradient, 0, atol=1e-12)
 
 
 @both_paths

@@ -137,7 +137,7 @@ def fit_ranks(
 def _trunk(reward: str | nn.Module | None, encoder: Encoder, preset: str | None) -> nn.Module:
     if isinstance(reward, str | None):
         check_choice("reward", name := reward or ("cnn" if encoder.frame else "mlp"), TRUNKS)
-        reward = MLP((256, 256)) if preset and name == "mlp" else TRUNKS[name]()
+        reward = MLP((256, 256), "relu") if preset and name == "mlp" else TRUNKS[name]()
     if isinstance(reward, CNN) and not encoder.frame:
         raise InputError("a CNN needs episodes whose observations are frames")
     # With nothing else that varies, only an episode's length can matter.

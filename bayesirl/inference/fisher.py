@@ -103,19 +103,20 @@ class Fisher:
         planner = self.problem.planner
         reward, plain, scaled = map(np.asarray, self._pair_information(z))
         decision, pair = np.nonzero(plain > NEGLIGIBLE)
-        option = decision[:, None] * planner.options.shape[1] + self._pairs[pair]
+        plain, scaled = np.sqrt(plain[decision, pair]), np.sqrt(scaled[decision, pair])
+        in_reward = planner.contrasts(reward, decision, self._pairs[pair]) * 1.0
+        in_reward.data *= np.repeat(scaled, np.diff(in_reward.indptr))
+        moves = planner.options[decision[:, None], self._pairs[pair]].ravel()
 
-        def contrasts(weight: np.ndarray, columns: np.ndarray, size: int) -> sparse.csr_array:
-            values = np.outer(np.sqrt(weight[decision, pair]), [1, -1]).ravel()
-            first = np.arange(0, len(values) + 1, 2)
-            return sparse.csr_array((values, columns.ravel(), first), shape=(len(decision), size))
+        def own(weight: np.ndarray) -> sparse.csr_array:
+            arrays = (
+                np.outer(weight, [1, -1]).ravel(),
+                moves,
+                np.arange(0, len(moves) + 1, 2, np.int32),
+            )
+            return sparse.csr_array(arrays, shape=(len(decision), planner.n_moves + 1))[:, :-1]
 
-        wanted = np.zeros(planner.options.shape, bool)
-        wanted.flat[option] = True
-        in_reward = contrasts(scaled, option, wanted.size) @ planner.jacobian(reward, wanted)
-        own = planner.options.flat[option], planner.n_moves + 1
-        in_habit, in_style = contrasts(plain, *own)[:, :-1], -contrasts(scaled, *own)[:, :-1]
-        return sparse.hstack([in_reward, in_habit, in_style], format="csr")
+        return sparse.hstack([in_reward, own(plain), own(-scaled)], format="csr")
 
     def _as_matrix(self, times: Callable[..., Array], z: np.ndarray) -> sparse.csr_array:
         """The transposed Jacobian, built a block at a time because it is nearly all zeros."""

@@ -37,7 +37,7 @@ class Training:
         updates: The most that are made. A fit that is still improving then has not converged.
     """
 
-    learning_rate: float = 5e-3
+    learning_rate: float = 1e-2
     weight_decay: float = 0.1
     held_out: float = 0.1
     patience: int = 150

@@ -1,171 +1,187 @@
 """Shortest-path trees to many destinations, and the flows down them.
 
-A tree gives each link the rank, among the turns out of it, of its best turn. The decisions for
-destination `d` are `first_decision[d]:first_decision[d + 1]`, and `options[u]` holds a decision's
-turns: -1 where there is none, and the number of turns for stopping.
+A tree gives each link the rank, among the turns out of it, of its best turn. It is exact on every
+route that an option leads to, and is not searched much farther out than those.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 from numpy import ndarray
 
-from bayesirl.kernels.simd import LANES, any_less, if_less, load, splat, store
+from bayesirl.kernels.simd import LANES, any_less, if_less, load, store
 
 ROOT = 255
 
 
+class Graph(NamedTuple):
+    """The turns out of each link, and those into it as rows of (source, turn, rank)."""
+
+    first_turn: ndarray
+    to_link: ndarray
+    first_arrival: ndarray
+    arrivals: ndarray
+
+
+class Wanted(NamedTuple):
+    """The options that are turns, by destination: their flat place in Q, and their turn."""
+
+    destinations: ndarray
+    first_option: ndarray
+    place: ndarray
+    turn: ndarray
+
+
 @njit(nogil=True, cache=True)
 def solve(
-    start: int,
-    stop: int,
-    cost: ndarray,
-    first_turn: ndarray,
-    to_link: ndarray,
-    first_arrival: ndarray,
-    arrivals: ndarray,
-    destinations: ndarray,
-    first_decision: ndarray,
-    options: ndarray,
-    q: ndarray,
-    trees: ndarray,
+    start: int, stop: int, graph: Graph, wanted: Wanted, cost: ndarray, q: ndarray, trees: ndarray
 ) -> None:
-    """Fill `q` and `trees` by label correction, for one destination in each lane."""
+    """Fill the flat `q` and `trees` by label correction, for one destination in each lane."""
+    first_turn, to_link, first_arrival, arrivals = graph
+    destinations, first_option, place, turns = wanted
     n_links = len(first_turn) - 1
-    distance = np.empty((n_links, LANES))
-    rank = np.empty((n_links, LANES))
-    queue = np.empty(n_links + 1, np.int32)
-    queued = np.zeros(n_links, np.bool_)
+    distance, rank = np.full((n_links, LANES), np.inf), np.full((n_links, LANES), float(ROOT))
+    wave, next_wave = np.empty(n_links + 1, np.uint32), np.empty(n_links + 1, np.uint32)
+    touched, seen = np.empty(n_links + 1, np.uint32), np.zeros(n_links, np.bool_)
+    queued, farthest = np.zeros(n_links, np.bool_), np.empty(LANES)
     for block in range(start, stop, LANES):
         width = min(LANES, stop - block)
-        distance[:] = np.inf
-        rank[:] = ROOT
-        head, tail = 0, width
         for lane in range(width):
-            link = destinations[block + lane]
-            distance[link, lane] = 0
-            queue[lane], queued[link] = link, True
-        while head != tail:
-            link = queue[head]
-            head = head + 1 if head < n_links else 0
-            queued[link] = False
-            ahead = load(distance, link * LANES)
-            for i in range(first_arrival[link], first_arrival[link + 1]):
-                source, turn, turn_rank = arrivals[i, 0], arrivals[i, 1], arrivals[i, 2]
-                at = source * LANES
-                old, new = load(distance, at), ahead + cost[turn]
-                # Strict improvement keeps a cycle of zero cost out of the tree.
-                store(distance, at, if_less(new, old, new, old))
-                store(rank, at, if_less(new, old, splat(turn_rank), load(rank, at)))
-                # Without a branch, which the processor could not predict.
-                wake = any_less(new, old) & ~queued[source]
-                queue[tail] = source
-                queued[source] |= wake
-                tail += wake
-                tail = tail if tail <= n_links else 0
+            wave[lane] = destinations[block + lane]
+            distance[wave[lane], lane], queued[wave[lane]] = 0, True
+        size, n_touched, work = width, 0, 0
+        farthest[:] = np.inf
+        while size:
+            # Nothing beyond a lane's farthest wanted link matters. Looking costs a pass over them.
+            if work > first_option[block + width] - first_option[block]:
+                work, farthest[:] = 0, 0
+                for lane in range(width):
+                    for o in range(first_option[block + lane], first_option[block + lane + 1]):
+                        farthest[lane] = max(farthest[lane], distance[to_link[turns[o]], lane])
+            limit, woken = load(farthest, 0), 0
+            for link in wave[:size]:
+                touched[n_touched] = link
+                n_touched += not seen[link]
+                seen[link], queued[link] = True, False
+                ahead = load(distance, link * LANES)
+                ahead = if_less(ahead, limit, ahead, np.inf)
+                for i in range(first_arrival[link], first_arrival[link + 1]):
+                    source = arrivals[i, 0]
+                    at = source * LANES
+                    old, new = load(distance, at), ahead + cost[arrivals[i, 1]]
+                    # Strict improvement keeps a cycle of zero cost out of the tree.
+                    store(distance, at, if_less(new, old, new, old))
+                    store(rank, at, if_less(new, old, arrivals[i, 2], load(rank, at)))
+                    # Without a branch, which the processor could not predict.
+                    wake = any_less(new, old) & ~queued[source]
+                    next_wave[woken] = source
+                    queued[source] |= wake
+                    woken += wake
+            wave, next_wave, size, work = next_wave, wave, woken, work + size
         for lane in range(width):
-            d = block + lane
-            for link in range(n_links):
-                trees[d, link] = np.uint8(rank[link, lane])
-            for u in range(first_decision[d], first_decision[d + 1]):
-                for a in range(options.shape[1]):
-                    turn = options[u, a]
-                    if 0 <= turn < len(cost):
-                        q[u, a] = -cost[turn] - distance[to_link[turn], lane]
-                    else:
-                        q[u, a] = 0
+            for o in range(first_option[block + lane], first_option[block + lane + 1]):
+                q[place[o]] = -cost[turns[o]] - distance[to_link[turns[o]], lane]
+        trees[block : block + width] = ROOT
+        for link in touched[:n_touched]:
+            for lane in range(width):
+                trees[block + lane, link] = np.uint8(rank[link, lane])
+            distance[link], rank[link], seen[link] = np.inf, ROOT, False
 
 
 @njit(nogil=True, cache=True)
 def flow(
-    start: int,
-    stop: int,
-    q_gradient: ndarray,
-    first_turn: ndarray,
-    to_link: ndarray,
-    first_decision: ndarray,
-    options: ndarray,
-    trees: ndarray,
+    start: int, stop: int, graph: Graph, wanted: Wanted, q_gradient: ndarray, trees: ndarray
 ) -> ndarray:
     """The gradient in the turn costs: what enters at each option runs down to the destination."""
+    first_turn, to_link, _, _ = graph
+    destinations, first_option, place, turns = wanted
     n_links = len(first_turn) - 1
-    gradient = np.zeros(len(to_link))
-    carried = np.zeros(n_links)
-    seen_for = np.full(n_links, -1, np.int32)
-    # Every link comes after the links below it.
-    order = np.empty(n_links, np.int32)
-    walk = np.empty(n_links, np.int32)
+    gradient, carried = np.zeros(len(to_link)), np.zeros(n_links)
+    used, active = np.empty(n_links + 1, np.uint32), np.zeros(n_links, np.bool_)
+    ready, waiting = np.empty(n_links + 1, np.uint32), np.zeros(n_links, np.uint32)
     for d in range(start, stop):
-        tree = trees[d]
-        size = 0
-        for u in range(first_decision[d], first_decision[d + 1]):
-            for a in range(options.shape[1]):
-                turn = options[u, a]
-                if not 0 <= turn < len(to_link):
-                    continue
-                link = to_link[turn]
-                gradient[turn] -= q_gradient[u, a]
-                carried[link] += q_gradient[u, a]
-                length = 0
-                while seen_for[link] != d and tree[link] != ROOT:
-                    seen_for[link] = d
-                    walk[length] = link
-                    length += 1
-                    link = to_link[first_turn[link] + tree[link]]
-                for i in range(length):
-                    order[size + i] = walk[length - 1 - i]
-                size += length
-        for i in range(size - 1, -1, -1):
-            link = order[i]
+        tree, root, size = trees[d], destinations[d], 0
+        active[root] = True
+        for o in range(first_option[d], first_option[d + 1]):
+            link = to_link[turns[o]]
+            gradient[turns[o]] -= q_gradient[place[o]]
+            carried[link] += q_gradient[place[o]]
+            used[size] = link
+            size += not active[link]
+            active[link] = True
+        # Every link on the way down, and how many others drain into each.
+        i = 0
+        while i < size:
+            if tree[used[i]] == ROOT:
+                return np.full(len(to_link), np.nan)
+            below = to_link[first_turn[used[i]] + tree[used[i]]]
+            waiting[below] += 1
+            used[size] = below
+            size += not active[below]
+            active[below] = True
+            i += 1
+        n_ready = 0
+        for link in used[:size]:
+            ready[n_ready], active[link] = link, False
+            n_ready += waiting[link] == 0
+        for i in range(size):
+            link = ready[i]
             turn = first_turn[link] + tree[link]
+            below = to_link[turn]
             gradient[turn] -= carried[link]
-            carried[to_link[turn]] += carried[link]
-        carried[:] = 0
+            carried[below] += carried[link]
+            carried[link] = 0
+            waiting[below] -= 1
+            ready[n_ready] = below
+            n_ready += (waiting[below] == 0) & (below != root)
+        carried[root], active[root] = 0, False
     return gradient
 
 
 @njit(nogil=True, cache=True)
 def detours(
-    q: ndarray,
-    wanted: ndarray,
-    first_turn: ndarray,
-    to_link: ndarray,
-    first_decision: ndarray,
-    options: ndarray,
-    trees: ndarray,
+    graph: Graph, destination: ndarray, moves: ndarray, trees: ndarray
 ) -> tuple[ndarray, ndarray, ndarray]:
-    """CSR arrays of each wanted option's route minus the best option's, up to where they rejoin."""
-    n_turns, width = len(to_link), options.shape[1]
-    first = np.zeros(options.size + 1, np.int64)
-    turns = np.empty(options.size + 2 * len(first_turn), np.int32)
+    """CSR arrays of one route less another, up to where they rejoin, for pairs of `moves` [n, 2].
+
+    The move after the last turn is stopping. Pairs come in order of `destination`.
+    """
+    first_turn, to_link, _, _ = graph
+    n_links, stopping = len(first_turn) - 1, len(to_link)
+    first, size = np.zeros(len(moves) + 1, np.int64), 0
+    turns = np.empty(8 * len(moves) + 2 * n_links, np.int32)
     signs = np.empty(len(turns), np.int8)
-    depth = np.empty(len(first_turn) - 1, np.int32)
-    walk = np.empty(len(depth), np.int32)
-    size = 0
-    for d in range(len(trees)):
-        tree = trees[d]
-        depth[:] = np.where(tree == ROOT, 0, -1)
-        for link in range(len(depth)):
-            length = 0
-            while depth[link] < 0:
-                walk[length] = link
+    depth, known_for = np.zeros(n_links, np.int32), np.full(n_links, -1, np.int32)
+    walk = np.empty(n_links, np.int32)
+    for i in range(len(moves)):
+        d = destination[i]
+        if size + 2 * n_links > len(turns):
+            turns, signs = np.concatenate((turns, turns)), np.concatenate((signs, signs))
+        for move in moves[i]:
+            if move == stopping:
+                continue
+            link, length = np.int64(to_link[move]), 0
+            while known_for[link] != d and trees[d, link] != ROOT:
+                walk[length], known_for[link] = link, d
                 length += 1
-                link = to_link[first_turn[link] + tree[link]]
-            for i in range(length):
-                depth[walk[i]] = depth[link] + length - i
-        for u in range(first_decision[d], first_decision[d + 1]):
-            best = np.argmax(np.where(options[u] >= 0, q[u], -np.inf))
-            for a in range(width):
-                if size + 2 * len(first_turn) > len(turns):
-                    turns, signs = np.concatenate((turns, turns)), np.concatenate((signs, signs))
-                mine, other, sign = options[u, a], options[u, best], 1
-                while wanted[u, a] and mine != other:
-                    mine_left = depth[to_link[mine]] if mine < n_turns else -1
-                    other_left = depth[to_link[other]] if other < n_turns else -1
-                    if mine_left < other_left:
-                        mine, other, sign = other, mine, -sign
-                    turns[size], signs[size] = mine, sign
-                    size += 1
-                    link = to_link[mine]
-                    mine = n_turns if tree[link] == ROOT else first_turn[link] + tree[link]
-                first[u * width + a + 1] = size
-    return signs[:size], turns[:size], first
+                link = to_link[first_turn[link] + trees[d, link]]
+            if trees[d, link] == ROOT:
+                depth[link] = 0
+            for k in range(length):
+                depth[walk[k]] = depth[link] + length - k
+        # The route with farther to go takes its next turn.
+        mine, other, sign = np.int64(moves[i, 0]), np.int64(moves[i, 1]), 1
+        while mine != other:
+            if mine == stopping or (
+                other < stopping and depth[to_link[mine]] < depth[to_link[other]]
+            ):
+                mine, other, sign = other, mine, -sign
+            turns[size], signs[size] = mine, sign
+            size += 1
+            link = to_link[mine]
+            mine = (
+                stopping if trees[d, link] == ROOT else np.int64(first_turn[link]) + trees[d, link]
+            )
+        first[i + 1] = size
+    return signs[:size].copy(), turns[:size].copy(), first

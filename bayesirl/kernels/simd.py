@@ -1,4 +1,4 @@
-"""Eight float64 lanes as one Numba value.
+"""Sixteen float64 lanes as one Numba value.
 
 The kernels' inner loops are too short for the auto-vectoriser, and it never vectorises `exp` or
 `log`. LLVM lowers these explicit vectors to whatever instructions the processor has.
@@ -14,7 +14,7 @@ from numba import extending, njit, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-LANES = 8
+LANES = 16
 # Its callers leave out the typing context, which a type checker cannot know.
 intrinsic: Any = extending.intrinsic
 _FLOATS = ir.VectorType(ir.DoubleType(), LANES)

@@ -1,125 +1,133 @@
 """The log-likelihood of softmax choices at several values of α, one in each lane.
 
-A decision's normaliser is computed once, however many steps share it. The steps of decision `u`
-are `steps[first_step[u]:first_step[u + 1]]`, and each adds to the row `unit[step]`.
+A decision's normaliser is computed once, however many steps share it. Work goes by tiles of
+decisions that fit the cache, in flat passes over their options and steps: loops of two or three
+options would spend most of their time on mispredicted branches.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 from numpy import ndarray
 
-from bayesirl.kernels.simd import LANES, exp, load, log, splat, store, total
+from bayesirl.kernels.simd import LANES, exp, load, log, store, total
+
+TILE = 128
 
 
-@njit(inline="always")
-def _against_best(
-    u: int, q: ndarray, habit: ndarray, options: ndarray, gap: ndarray, rivals: ndarray
-) -> tuple[int, int]:
-    """Fill in each option's Q and habit less the best option's, and list the others."""
-    best, count = 0, 0
-    highest = -np.inf
-    for a in range(options.shape[1]):
-        value = q[u, a] if options[u, a] >= 0 else -np.inf
-        best = a if value > highest else best
-        highest = max(value, highest)
-    for a in range(options.shape[1]):
-        gap[a, 0] = q[u, a] - q[u, best]
-        gap[a, 1] = habit[options[u, a]] - habit[options[u, best]]
-        rivals[count] = a
-        count += (options[u, a] >= 0) & (a != best)
-    return best, count
+class Index(NamedTuple):
+    """The options and the steps, each in order of decision. Unsigned, so as to need no checks."""
+
+    first_option: ndarray
+    option_decision: ndarray
+    option_column: ndarray
+    option_move: ndarray
+    first_step: ndarray
+    step_decision: ndarray
+    step_unit: ndarray
+
+
+@njit(nogil=True, cache=True)
+def _gaps(low: int, high: int, index: Index, q: ndarray, style: ndarray, gap: ndarray) -> None:
+    """What α scales, less the decision's best, for each option of a tile."""
+    best = np.full(TILE, -np.inf)
+    options = range(index.first_option[low], index.first_option[high])
+    for j, o in enumerate(options):
+        u = index.option_decision[o]
+        gap[j] = q[u, index.option_column[o]] - style[index.option_move[o]]
+        best[u - low] = max(gap[j], best[u - low])
+    for j, o in enumerate(options):
+        gap[j] -= best[index.option_decision[o] - low]
 
 
 @njit(nogil=True, cache=True)
 def add_log_likelihood(
     start: int,
     stop: int,
+    index: Index,
+    alphas: ndarray,
     q: ndarray,
     habit: ndarray,
-    actions: ndarray,
-    alphas: ndarray,
-    options: ndarray,
-    first_step: ndarray,
-    steps: ndarray,
-    unit: ndarray,
+    style: ndarray,
+    chosen: ndarray,
     out: ndarray,
 ) -> None:
-    gap = np.empty((options.shape[1], 2))
-    rivals = np.empty(options.shape[1], np.int64)
-    log_normaliser = np.empty(len(alphas))
-    for u in range(start, stop):
-        _, count = _against_best(u, q, habit, options, gap, rivals)
-        if count == 0:
-            continue
+    """Add each step's log-probability to its unit's row. `chosen` numbers each step's option."""
+    gap, normaliser = np.empty(TILE * q.shape[1]), np.empty(TILE * LANES)
+    for low in range(start, stop, TILE):
+        high = min(low + TILE, stop)
+        first = index.first_option[low]
+        _gaps(low, high, index, q, style, gap)
         for k in range(0, len(alphas), LANES):
-            alpha, normaliser = load(alphas, k), splat(1.0)
-            for j in range(count):
-                normaliser += exp(alpha * gap[rivals[j], 0] + gap[rivals[j], 1])
-            store(log_normaliser, k, log(normaliser))
-        for i in range(first_step[u], first_step[u + 1]):
-            a, row = actions[steps[i]], unit[steps[i]] * len(alphas)
-            for k in range(0, len(alphas), LANES):
-                term = load(alphas, k) * gap[a, 0] + gap[a, 1] - load(log_normaliser, k)
-                store(out, row + k, load(out, row + k) + term)
+            alpha = load(alphas, k)
+            normaliser[:] = 0
+            for o in range(first, index.first_option[high]):
+                at = (index.option_decision[o] - low) * LANES
+                odds = exp(alpha * gap[o - first] + habit[index.option_move[o]])
+                store(normaliser, at, load(normaliser, at) + odds)
+            for at in range(0, (high - low) * LANES, LANES):
+                store(normaliser, at, log(load(normaliser, at)))
+            for s in range(index.first_step[low], index.first_step[high]):
+                o, row = chosen[s], index.step_unit[s] * len(alphas) + k
+                logit = alpha * gap[o - first] + habit[index.option_move[o]]
+                logit -= load(normaliser, (index.step_decision[s] - low) * LANES)
+                store(out, row, load(out, row) + logit)
 
 
 @njit(nogil=True, cache=True)
 def pull_back(
     start: int,
     stop: int,
+    index: Index,
+    alphas: ndarray,
     q: ndarray,
     habit: ndarray,
-    actions: ndarray,
-    alphas: ndarray,
-    options: ndarray,
-    first_step: ndarray,
-    steps: ndarray,
-    unit: ndarray,
+    style: ndarray,
+    chosen: ndarray,
     weight: ndarray,
     weight_sums: ndarray,
     q_gradient: ndarray,
 ) -> ndarray:
-    """Fill the gradient in Q of the weighted log-likelihood, and return that in the habits.
+    """Fill the gradient in Q of the weighted log-likelihood; return those in habit and style.
 
-    `weight_sums` holds each row's Σ weight·α and Σ weight.
+    `weight_sums` holds each unit's Σ weight·α and Σ weight.
     """
-    width = options.shape[1]
-    gap = np.empty((width, 2))
-    rivals = np.empty(width, np.int64)
-    odds = np.empty((width, len(alphas)))
-    share = np.empty(len(alphas))
-    habit_gradient = np.zeros(len(habit))
-    for u in range(start, stop):
-        for a in range(width):
-            q_gradient[u, a] = 0
-        best, count = _against_best(u, q, habit, options, gap, rivals)
-        if count == 0:
-            continue
-        for i in range(first_step[u], first_step[u + 1]):
-            a, row = actions[steps[i]], unit[steps[i]]
-            if a != best:
-                q_gradient[u, a] += weight_sums[row, 0]
-                q_gradient[u, best] -= weight_sums[row, 0]
-                habit_gradient[options[u, a]] += weight_sums[row, 1]
-                habit_gradient[options[u, best]] -= weight_sums[row, 1]
+    size = TILE * q.shape[1]
+    gap, in_gap, in_habit = np.empty(size), np.empty(size), np.empty(size)
+    odds, normaliser, mass = np.empty(size * LANES), np.empty(TILE * LANES), np.empty(TILE * LANES)
+    gradients = np.zeros((2, len(habit)))
+    for low in range(start, stop, TILE):
+        high = min(low + TILE, stop)
+        first = index.first_option[low]
+        options = range(first, index.first_option[high])
+        steps = range(index.first_step[low], index.first_step[high])
+        _gaps(low, high, index, q, style, gap)
+        in_gap[:], in_habit[:] = 0, 0
+        for s in steps:
+            in_gap[chosen[s] - first] += weight_sums[index.step_unit[s], 0]
+            in_habit[chosen[s] - first] += weight_sums[index.step_unit[s], 1]
         for k in range(0, len(alphas), LANES):
-            alpha, normaliser, mass = load(alphas, k), splat(1.0), splat(0.0)
-            for j in range(count):
-                term = exp(alpha * gap[rivals[j], 0] + gap[rivals[j], 1])
-                store(odds, j * len(alphas) + k, term)
-                normaliser += term
-            for i in range(first_step[u], first_step[u + 1]):
-                mass += load(weight, unit[steps[i]] * len(alphas) + k)
-            store(share, k, mass / normaliser)
-        for j in range(count):
-            plain, scaled = splat(0.0), splat(0.0)
-            for k in range(0, len(alphas), LANES):
-                term = load(odds, j * len(alphas) + k) * load(share, k)
-                plain += term
-                scaled += term * load(alphas, k)
-            in_q, in_habit = total(scaled), total(plain)
-            q_gradient[u, rivals[j]] -= in_q
-            q_gradient[u, best] += in_q
-            habit_gradient[options[u, rivals[j]]] -= in_habit
-            habit_gradient[options[u, best]] += in_habit
-    return habit_gradient
+            alpha = load(alphas, k)
+            normaliser[:], mass[:] = 0, 0
+            for o in options:
+                at = (index.option_decision[o] - low) * LANES
+                term = exp(alpha * gap[o - first] + habit[index.option_move[o]])
+                store(odds, (o - first) * LANES, term)
+                store(normaliser, at, load(normaliser, at) + term)
+            for s in steps:
+                at = (index.step_decision[s] - low) * LANES
+                store(mass, at, load(mass, at) + load(weight, index.step_unit[s] * len(alphas) + k))
+            for at in range(0, (high - low) * LANES, LANES):
+                store(mass, at, load(mass, at) / load(normaliser, at))
+            for o in options:
+                term = load(odds, (o - first) * LANES)
+                term *= load(mass, (index.option_decision[o] - low) * LANES)
+                in_gap[o - first] -= total(term * alpha)
+                in_habit[o - first] -= total(term)
+        q_gradient[low:high] = 0
+        for o in options:
+            q_gradient[index.option_decision[o], index.option_column[o]] = in_gap[o - first]
+            gradients[0, index.option_move[o]] += in_habit[o - first]
+            gradients[1, index.option_move[o]] -= in_gap[o - first]
+    return gradients

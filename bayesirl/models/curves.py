@@ -5,6 +5,7 @@ Chebyshev knots and interpolated from there to any number of quadrature nodes or
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +20,7 @@ from bayesirl.planning.problem import Problem
 
 @dataclass(frozen=True)
 class Knots:
-    """`size` Chebyshev points in log(α + `offset`). Gaps in Q up to about 3/`offset` resolve."""
+    """`size` Chebyshev points in log(α + `offset`). Gaps in Q up to about 5/`offset` resolve."""
 
     size: int
     offset: float
@@ -48,7 +49,7 @@ class Knots:
         return series[0] + x * near - far
 
 
-COARSE = Knots(24, 1e-2)
+COARSE = Knots(16, 3e-2)
 FINE = Knots(48, 1e-3)
 
 
@@ -60,27 +61,28 @@ def option_log_probs(q: Array, habit: Array, options: np.ndarray, alpha: ArrayLi
 
 
 def log_likelihood_curves(
-    problem: Problem, q: Array, habit: Array, actions: Array, knots: Knots
+    problem: Problem, q: Array, habit: Array, style: Array, actions: Array, knots: Knots
 ) -> Array:
-    """The log-likelihood at each knot: [steps, knots] if α is per action, else [trips, knots]."""
-    planner = problem.planner
-    unit = problem.group if problem.per == "action" else problem.trip
-    n_units = len(unit) if problem.per == "action" else problem.n_trips
+    """[units, knots], the log-likelihood of each of the problem's units at each knot."""
+    planner, alpha = problem.planner, knots.alpha
+    n_units = len(problem.trip) if problem.per == "action" else problem.n_trips
     if not problem.compiled:
-        table = option_log_probs(q, habit, planner.options, knots.alpha[:, None, None])
-        return jax.ops.segment_sum(table[:, planner.decision, actions].T, unit, n_units)
+        q = q - jnp.append(style, 0)[planner.options]
+        table = option_log_probs(q, habit, planner.options, alpha[:, None, None])
+        return jax.ops.segment_sum(table[:, planner.decision, actions].T, problem.unit, n_units)
 
-    layout = knots.alpha, planner.options, *problem.steps_by_decision, unit
-    # Stopping is the move after the last, and has no habit.
-    habit = jnp.append(habit, 0).astype(q.dtype)
+    def in_parts(
+        kernel: Any, q: np.ndarray, moves: np.ndarray, actions: np.ndarray, *rest: Any
+    ) -> Any:
+        fixed = problem.index[0], alpha, q, *moves, problem.chosen(actions)
+        return bridge.in_parts(kernel, planner.cuts, *fixed, *rest)
 
-    def fill(out: np.ndarray, *inputs: np.ndarray) -> None:
-        out[:] = np.nan if np.isnan(inputs[0].flat[0]) else 0
-        bridge.in_parts(softmax.add_log_likelihood, planner.cuts, *inputs, *layout, out)
+    def fill(out: np.ndarray, q: np.ndarray, moves: np.ndarray, actions: np.ndarray) -> None:
+        out[:] = 0
+        in_parts(softmax.add_log_likelihood, q, moves, actions, out)
 
-    def fill_gradients(in_q: np.ndarray, in_habit: np.ndarray, *inputs: np.ndarray) -> None:
-        arguments = *inputs[:3], *layout, *inputs[3:], in_q
-        in_habit[:] = sum(bridge.in_parts(softmax.pull_back, planner.cuts, *arguments))
+    def fill_gradients(in_q: np.ndarray, in_moves: np.ndarray, *inputs: np.ndarray) -> None:
+        in_moves[:] = sum(in_parts(softmax.pull_back, *inputs, in_q))  # type: ignore[call-arg]
 
     def forward(*inputs: Array) -> tuple[Array, tuple[Array, ...]]:
         output = jax.ShapeDtypeStruct((n_units, knots.size), inputs[0].dtype)
@@ -88,9 +90,11 @@ def log_likelihood_curves(
 
     def backward(inputs: tuple[Array, ...], weight: Array) -> tuple[Array | None, ...]:
         outputs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs[:2]]
-        sums = jnp.column_stack([weight @ knots.alpha, weight.sum(1)])
+        sums = weight @ np.column_stack([alpha, np.ones(knots.size)])
         return *bridge.call(fill_gradients, outputs, *inputs, weight, sums), None
 
     curves = jax.custom_vjp(lambda *inputs: forward(*inputs)[0])
     curves.defvjp(forward, backward)
-    return curves(q, habit, jnp.asarray(actions, np.int32))
+    # Stopping is the move after the last, and has neither habit nor style.
+    moves = jnp.pad(jnp.stack([habit, style]).astype(q.dtype), ((0, 0), (0, 1)))
+    return curves(q, moves, jnp.asarray(actions, np.int32))

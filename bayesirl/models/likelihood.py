@@ -100,7 +100,7 @@ class Choices(dist.Distribution):
 class RobustChoices(Choices):
     """`Choices` with each group's α = exp(−γ²) integrated out against a prior on |γ|.
 
-    `fine` makes the integral good to about 1e-8 rather than 1e-4, at twice the cost.
+    `fine` makes the integral good to about 1e-8 rather than 1e-4, at a few times the cost.
     """
 
     pytree_data_fields = ("prior",)  # type: ignore[assignment]
@@ -111,7 +111,9 @@ class RobustChoices(Choices):
     ) -> None:
         super().__init__(problem, moves)
         self.prior, self.fine = prior, fine
-        self.knots = FINE if fine or problem.group_steps.mean() > 300 else COARSE
+        # The error adds up over a group's steps. With few decisions, fine knots cost nothing.
+        cheap = len(problem.planner.options) < 1000
+        self.knots = FINE if fine or cheap or problem.group_steps.mean() > 300 else COARSE
 
     def curves(self, actions: Array) -> Array:
         """[groups, knots], each group's log-likelihood as a function of α."""
@@ -119,7 +121,9 @@ class RobustChoices(Choices):
 
     def own_curves(self, actions: Array) -> Array:
         """The curves before any trips are pooled by driver."""
-        return log_likelihood_curves(self.problem, self.q, self.moves.habit, actions, self.knots)
+        reward, habit, style = self.moves
+        q = self.problem.planner.q_values(reward)
+        return log_likelihood_curves(self.problem, q, habit, style, actions, self.knots)
 
     def by_group(self, curves: Array) -> Array:
         problem = self.problem

@@ -31,7 +31,7 @@ class MLP(nn.Module):
     """Dense layers. `activation` names a function of `flax.linen`."""
 
     hidden: tuple[int, ...] = (64, 64)
-    activation: str = "relu"
+    activation: str = "silu"
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -65,7 +65,8 @@ class GaussianReward(nn.Module):
 
     Attributes:
         length: The typical number of steps in an item. It scales the heads so that returns start
-            near 0 ± ½, and learn at the same pace, whatever that is.
+            near 0 ± 2, and learn at the same pace, whatever that is. Noise that started much
+            smaller would have too weak a gradient to be learned before training stops.
     """
 
     trunk: nn.Module
@@ -78,7 +79,7 @@ class GaussianReward(nn.Module):
         hidden = self.trunk(features if steps.frames is None else steps.frames)
         basis = jnp.concatenate([hidden.reshape(len(features), -1), features], axis=1)
         mean, spread = nn.Dense(2, kernel_init=nn.initializers.zeros, name="heads")(basis).T
-        return basis, mean * self._mean_scale, nn.softplus(3 * spread - 0.5) * self.length**-0.5
+        return basis, mean * self._mean_scale, 3 * nn.softplus(spread) * self.length**-0.5
 
     @property
     def _mean_scale(self) -> float:

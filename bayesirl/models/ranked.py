@@ -5,6 +5,7 @@ may tie with it, and the rest are ranked in the same way. For a pair this is the
 P(i ≻ j) = sigmoid(Gᵢ − Gⱼ − threshold). The likelihood is its expectation over the returns.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -21,7 +22,7 @@ from bayesirl.models import reliability
 from bayesirl.models.curves import Knots
 
 # The expectation for a list of three or more is a mean over this many quasi-random returns.
-LIST_DRAWS = 64
+LIST_DRAWS = 128
 RATER_KNOTS = Knots(12, 0.1)
 
 
@@ -48,7 +49,7 @@ class Slots(NamedTuple):
 
 
 def _logistic_as_normals() -> tuple[np.ndarray, np.ndarray]:
-    """Variances and log weights of six Gaussians whose mixture has the logistic CDF within 3e-5.
+    """Variances and log weights of six Gaussians whose mixture has the logistic CDF within 2e-6.
 
     A logistic variable is 2K·N(0, 1), with K Kolmogorov-distributed (Stefanski, 1991). This is the
     Gaussian quadrature of log K, by Golub and Welsch's method.
@@ -110,6 +111,32 @@ def list_log_prob(value: Array, rank: Array, present: Array, threshold: Array | 
     # Any member of a tier might have been its leader.
     tiers = logsumexp(jnp.where(level, leads, -1e30), -1) / level.sum(-1)
     return jnp.where(present, tiers, 0).sum()
+
+
+def expected_list_log_prob(
+    mean: Array, variance: Array, rank: Array, present: Array, threshold: Array | None, draws: int
+) -> Array:
+    """`list_log_prob` over Gaussian returns, by importance sampling on fixed quasi-random numbers.
+
+    In a long list hardly any returns from the prior are in the observed order, so the proposal
+    is a diagonal Laplace approximation of their posterior.
+    """
+    remaining = (rank[:, None] <= rank) & present & present[:, None] | np.eye(len(mean), dtype=bool)
+
+    def newton(shift: Array, _: None) -> tuple[Array, Array]:
+        chosen = jax.nn.softmax(jnp.where(remaining, mean + shift, -1e30))
+        slope, bend = 1 - chosen.sum(0), (chosen * (1 - chosen)).sum(0)
+        damped = 1 + variance * (1.5 * bend + slope**2 / 2)
+        return shift + (variance * slope - shift) / damped, bend
+
+    shift, bends = jax.lax.scan(newton, jnp.zeros_like(mean), length=8)
+    sd, white = jnp.sqrt(variance + 1e-12), _noise(len(mean), draws)
+    # Wider than that, the more so in a short list, because the posterior is skewed.
+    narrower = (1 + 0.7 * variance * bends[-1] * present.sum() / (present.sum() + 8)) ** -0.5
+    noise = shift / sd + narrower * white
+    log_weights = jnp.where(present, (white**2 - noise**2) / 2 + jnp.log(narrower), 0).sum(-1)
+    each = jax.vmap(lambda x: list_log_prob(mean + sd * x, rank, present, threshold))(noise)
+    return logsumexp(each + log_weights) - np.log(draws)
 
 
 def _noise(width: int, draws: int) -> np.ndarray:
@@ -189,13 +216,10 @@ class Ranked(dist.Distribution):
     ) -> Array:
         if mean.shape[1] == 2:
             return pair_log_prob(mean, variance, rank, self.threshold)
-        each_list = jax.vmap(lambda *row: list_log_prob(*row, self.threshold))
         if variance is None:
-            return each_list(mean, rank, present)
-        noise = _noise(mean.shape[1], self.list_draws)[:, None] * jnp.sqrt(variance + 1e-12)
-        return logsumexp(
-            jax.vmap(each_list, (0, None, None))(mean + noise, rank, present), 0
-        ) - np.log(len(noise))
+            return jax.vmap(partial(list_log_prob, threshold=self.threshold))(mean, rank, present)
+        expected = partial(expected_list_log_prob, threshold=self.threshold, draws=self.list_draws)
+        return jax.vmap(expected)(mean, variance, rank, present)
 
     def _sample_list(self, key: Array, value: Array, present: Array) -> Array:
         def stage(left: Array, keys: Array) -> tuple[Array, Array]:

@@ -13,6 +13,7 @@ from bayesirl.envs.mdp import Demonstrations, TabularMDP
 from bayesirl.envs.network import RoadNetwork
 from bayesirl.envs.trips import Trips
 from bayesirl.errors import InputError, check_choice
+from bayesirl.kernels import softmax
 from bayesirl.planning.routes import RoutePlanner
 from bayesirl.planning.tabular import TabularPlanner
 
@@ -106,8 +107,35 @@ class Problem:
         return np.bincount(self.group, minlength=self.n_groups)
 
     @cached_property
-    def steps_by_decision(self) -> tuple[np.ndarray, np.ndarray]:
-        """`first, steps`, where the steps at decision `u` are `steps[first[u]:first[u + 1]]`."""
-        decision = self.planner.decision
-        first = np.concatenate([[0], np.cumsum(np.bincount(decision))])
-        return first, np.argsort(decision, kind="stable")
+    def index(self) -> tuple[softmax.Index, np.ndarray, np.ndarray]:
+        """The kernels' layout, the order that it puts the steps in, and each step's option."""
+        options, order = self.planner.options, np.argsort(self.planner.decision, kind="stable")
+        decision, column = np.nonzero(options >= 0)
+        edges, faced = np.arange(len(options) + 1), self.planner.decision[order]
+        arrays = (
+            *(np.searchsorted(decision, edges), decision, column, options[decision, column]),
+            *(np.searchsorted(faced, edges), faced, self.unit[order]),
+        )
+        index = softmax.Index(*(array.astype(np.uint32) for array in arrays))
+        return index, order, self._number_options(self.actions[order], faced)
+
+    def chosen(self, actions: np.ndarray) -> np.ndarray:
+        """The option that each step took, in the order and numbering of `index`."""
+        index, order, observed = self.index
+        if np.array_equal(actions, self.actions):
+            return observed
+        return self._number_options(actions[order], index.step_decision)
+
+    def _number_options(self, actions: np.ndarray, decision: np.ndarray) -> np.ndarray:
+        allowed = self.planner.options >= 0
+        if (
+            not ((actions >= 0) & (actions < allowed.shape[1])).all()
+            or not allowed[decision, actions].all()
+        ):
+            raise InputError("an action is not among the options of its decision")
+        return (np.cumsum(allowed).reshape(allowed.shape)[decision, actions] - 1).astype(np.uint32)
+
+    @property
+    def unit(self) -> np.ndarray:
+        """[steps]. A unit is an action if reliability is per action, and else a trip."""
+        return self.group if self.per == "action" else self.trip

@@ -56,17 +56,26 @@ class RoutePlanner:
 
         arriving = np.argsort(network.to_link, kind="stable")
         source = network.from_link[arriving]
-        self._turns = network.first_turn.astype(np.int32), network.to_link.astype(np.int32)
-        self._arrivals = (
+        arrays = (
+            network.first_turn,
+            network.to_link,
             np.searchsorted(network.to_link[arriving], np.arange(network.n_links + 1)),
             np.column_stack([source, arriving, arriving - network.first_turn[source]]),
         )
+        self._graph = shortest_paths.Graph(*(array.astype(np.uint32) for array in arrays))
         arrived = link == self.destinations[self._target]
         rank = np.arange((degree[link] + arrived).max())
         options = np.where(rank < degree[link, None], network.first_turn[link, None] + rank, -1)
         options[arrived, degree[link[arrived]]] = network.n_turns
-        self.options = options.astype(np.int32)
-        self.options[np.isinf(self._solve(np.zeros(network.n_turns))[0])] = -1
+        self._offer(options.astype(np.int32))
+        self._offer(np.where(np.isinf(self._solve(-network.graph().data)[0]), -1, self.options))
+
+    def _offer(self, options: np.ndarray) -> None:
+        self.options = options
+        place = np.flatnonzero((options >= 0) & (options < self.n_moves))
+        first = np.searchsorted(place, self._first * options.shape[1])
+        arrays = self.destinations, first, place, options.flat[place]
+        self._wanted = shortest_paths.Wanted(*(array.astype(np.uint32) for array in arrays))
 
     def q_values(self, reward: Array) -> Array:
         """Q [decisions, width] for each turn's reward, which may not be positive.
@@ -76,11 +85,17 @@ class RoutePlanner:
         reward = jnp.asarray(reward, float)
         return self._compiled_q(reward) if self.compiled else self._plain_q(reward)
 
-    def jacobian(self, reward: np.ndarray, wanted: np.ndarray) -> sparse.csr_array:
-        """∂(Q − the decision's best Q)/∂reward, with a row for each option; zero if not wanted."""
-        q, trees = self._solve(reward)
-        arrays = shortest_paths.detours(q, wanted, *self._turns, self._first, self.options, trees)
-        return sparse.csr_array(arrays, shape=(self.options.size, self.n_moves))
+    def contrasts(
+        self, reward: np.ndarray, decision: np.ndarray, pair: np.ndarray
+    ) -> sparse.csr_array:
+        """∂(one option's Q − another's)/∂reward, for a `pair` [n, 2] of columns at each decision."""
+        moves, trees = self.options[decision[:, None], pair], self._solve(reward)[1]
+        signs, turns, first = shortest_paths.detours(
+            self._graph, self._target[decision], moves, trees
+        )
+        return sparse.csr_array(
+            (signs, turns, first.astype(np.int32)), (len(decision), self.n_moves)
+        )
 
     def _solve(self, reward: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         q = np.empty(self.options.shape)
@@ -92,12 +107,13 @@ class RoutePlanner:
         if not (reward <= 0).all():
             q[:], trees[:] = np.nan, shortest_paths.ROOT
             return
-        problem = (*self._turns, *self._arrivals, self.destinations, self._first, self.options)
-        bridge.in_parts(shortest_paths.solve, self._parts, -reward, *problem, q, trees)
+        q[:] = 0
+        arguments = self._graph, self._wanted, -reward, q.reshape(-1), trees
+        bridge.in_parts(shortest_paths.solve, self._parts, *arguments)
 
     def _fill_gradient(self, out: np.ndarray, q_gradient: np.ndarray, trees: np.ndarray) -> None:
-        problem = (*self._turns, self._first, self.options, trees)
-        out[:] = -sum(bridge.in_parts(shortest_paths.flow, self._parts, q_gradient, *problem))
+        arguments = self._graph, self._wanted, q_gradient.reshape(-1), trees
+        out[:] = -sum(bridge.in_parts(shortest_paths.flow, self._parts, *arguments))
 
     def _compiled_q(self, reward: Array) -> Array:
         like_reward = jax.ShapeDtypeStruct(reward.shape, reward.dtype)

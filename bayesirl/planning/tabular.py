@@ -32,6 +32,7 @@ class TabularPlanner:
         real = np.arange(count.max()) < count
         entry = np.where(real, first + np.arange(count.max()), 0)[self._moves]
         self._successors = mdp.transitions.indices[entry]
+        self._policy = jax.jit(lambda reward: value_iteration(*self._bellman_arguments(reward))[1])
         self._weights = mdp.discount * mdp.transitions.data[entry] * real[self._moves]
 
     def q_values(self, reward: Array) -> Array:
@@ -41,17 +42,19 @@ class TabularPlanner:
         ahead = self._weights[self._states] * value[self._successors[self._states]]
         return jnp.where(self.options >= 0, arguments[0][self._states] + ahead.sum(-1), 0)
 
-    def jacobian(self, reward: np.ndarray, wanted: np.ndarray) -> sparse.csr_array:
-        """∂(Q − the decision's best Q)/∂reward, with a row for each option; zero if not wanted."""
+    def contrasts(
+        self, reward: np.ndarray, decision: np.ndarray, pair: np.ndarray
+    ) -> sparse.csr_array:
+        """∂(one option's Q − another's)/∂reward, for a `pair` [n, 2] of columns at each decision."""
         mdp = self.mdp
-        policy = np.maximum(value_iteration(*self._bellman_arguments(reward))[1], 0)
+        policy = np.maximum(self._policy(reward), 0)
         best = self._moves[np.arange(mdp.n_states), policy]
         moves = sparse.eye_array(self.n_moves, format="csr")
         earned = sparse.diags_array(1.0 * ~mdp.terminal) @ moves[best]
         value = linalg.inv(mdp.policy_matrix(np.asarray(policy))) @ earned
         q = sparse.csr_array(moves + mdp.discount * mdp.transitions @ value)
-        rival = np.where(wanted, self.options, best[self._states, None]).ravel()
-        return q[rival] - q[np.repeat(best[self._states], mdp.n_actions)]
+        one, other = self.options[decision[:, None], pair].T
+        return q[one] - q[other]
 
     def _bellman_arguments(self, reward: Array | np.ndarray) -> tuple[Array, ...]:
         reward = jnp.asarray(reward, float).reshape(self.mdp.allowed.shape)
