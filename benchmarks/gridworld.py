@@ -10,14 +10,17 @@ METHODS = {
     "RBIRL, paper preset": {"preset": "paper"},
     "GBIRL": {"model": "gbirl"},
     "BIRL": {"model": "birl"},
+    "RBIRL, starting anywhere": {},
 }
 rows = []
 for seed in range(8):
     world = bi.envs.GridWorld(10, seed)
-    trips, alpha = world.simulate(500, seed=seed)
     inner = ~world.mdp.terminal
     for method, options in METHODS.items():
-        run = bi.fit_mdp(trips, seed=seed, draws=400, **options)
+        trips, alpha = world.simulate(
+            500, seed=seed, least_steps=1 if "anywhere" in method else None
+        )
+        run = bi.fit_mdp(trips, seed=seed, draws=200, **options)
         found, truth = run.rewards["mean"].to_numpy()[inner], world.rewards[inner]
         rescaled = found * (found @ truth) / (found @ found)
         rows.append(

@@ -60,26 +60,39 @@ class GridWorld(gym.Env):
         return self._cell, reward, done, False, {}
 
     def simulate(
-        self, trips: int = 500, bad: float = 0.1, seed: int = 0
+        self, trips: int = 500, bad: float = 0.1, seed: int = 0, least_steps: int | None = None
     ) -> tuple[Demonstrations, np.ndarray]:
-        """The paper's agents, and each one's α: Beta(10, 90) for a bad one, else Beta(90, 10)."""
+        """The paper's agents, and each one's α: Beta(10, 90) for a bad one, else Beta(90, 10).
+
+        They start at least `least_steps` from an exit, by default half the board's size. The paper
+        does not say where they start, and a trip of a step or two shows little of its α.
+        """
         rng = np.random.default_rng(seed)
         is_bad = rng.permutation(trips) < round(bad * trips)
         alpha = np.where(is_bad, rng.beta(10, 90, trips), rng.beta(90, 10, trips))
         cells, to = len(self.rewards), self._next.ravel()
         backward = sparse.csr_array((-self.rewards[to], (to, np.arange(cells).repeat(4))))
         to_go = csgraph.dijkstra(backward, indices=self._exits, min_only=True)
-        return simulate_agents(self.mdp, (self.rewards - to_go)[self._next], alpha, rng), alpha
+        steps = csgraph.dijkstra(backward, indices=self._exits, min_only=True, unweighted=True)
+        starts = np.flatnonzero(steps >= max(least_steps or int(cells**0.5) // 2, 1))
+        q = (self.rewards - to_go)[self._next]
+        return simulate_agents(self.mdp, q, alpha, rng, starts), alpha
 
 
 def simulate_agents(
-    mdp: TabularMDP, q: np.ndarray, alpha: np.ndarray, rng: np.random.Generator, steps: int = 10_000
+    mdp: TabularMDP,
+    q: np.ndarray,
+    alpha: np.ndarray,
+    rng: np.random.Generator,
+    starts: np.ndarray | None = None,
+    steps: int = 10_000,
 ) -> Demonstrations:
-    """One trip for each α, by softmax choices on `q` [S, A], from a random state to a terminal."""
+    """A trip for each α, by softmax choices on `q` [S, A], until a terminal state or `steps`."""
+    starts = np.flatnonzero(~mdp.terminal) if starts is None else starts
     all_states, all_actions = [], []
     q, transitions = np.where(mdp.allowed, q, 0), mdp.transitions
     for reliability in alpha:
-        states = [rng.choice(np.flatnonzero(~mdp.terminal))]
+        states = [rng.choice(starts)]
         actions: list[np.intp] = []
         while not mdp.terminal[state := states[-1]] and len(actions) < steps:
             logits = reliability * q[state] + rng.gumbel(size=mdp.n_actions)

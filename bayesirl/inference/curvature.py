@@ -6,7 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from bayesirl.kernels import triangular
+from bayesirl.inference.progress import progress
+from bayesirl.kernels import products
+from bayesirl.kernels.simd import LANES
 
 
 class DenseCurvature:
@@ -32,12 +34,12 @@ class DenseCurvature:
 
     def colour(self, x: np.ndarray) -> np.ndarray:
         if x.ndim == 1 and len(x) > self.SMALL:
-            return triangular.transposed_times(self._inverse, x.astype(np.float32))
+            return products.lower_transposed_times(self._inverse, x.astype(np.float32))
         return linalg.solve_triangular(self._factor, x.T, "T", True, check_finite=False).T
 
     def colour_transposed(self, gradient: np.ndarray) -> np.ndarray:
         if len(gradient) > self.SMALL:
-            return triangular.times(self._inverse, gradient.astype(np.float32))
+            return products.lower_times(self._inverse, gradient.astype(np.float32))
         return linalg.solve_triangular(self._factor, gradient, "N", True, check_finite=False)
 
     @cached_property
@@ -49,61 +51,63 @@ class DenseCurvature:
 
 
 class IterativeCurvature:
-    """H = BᵀB + diag(prior). `colour` scales by the diagonal alone; `sample` is exact.
+    """H = F + diag(prior). `colour` scales by the diagonal alone; `sample` is exact.
 
     Args:
-        forward: Maps rows [n, parameters] to B·rowsᵀ, [contrasts, n].
-        backward: Maps columns [contrasts, n] to (Bᵀ·columns)ᵀ, [n, parameters].
+        information: Maps up to `LANES` rows [n, parameters] to rows·F.
+        noise: Draws `LANES` rows from N(0, F).
     """
 
-    BLOCK = 16
-    TOLERANCE = 0.01
+    # The residual that is left, as a share of each parameter's conditional sd.
+    TOLERANCE = 0.02
 
     def __init__(
         self,
-        forward: Callable[[np.ndarray], np.ndarray],
-        backward: Callable[[np.ndarray], np.ndarray],
-        contrasts: int,
+        information: Callable[[np.ndarray], np.ndarray],
+        noise: Callable[[np.random.Generator], np.ndarray],
         prior: np.ndarray,
     ) -> None:
-        self._forward, self._backward = forward, backward
-        self._contrasts, self._prior = contrasts, prior
+        self._information, self._noise, self._prior = information, noise, prior
 
     def times(self, rows: np.ndarray) -> np.ndarray:
-        return self._backward(self._forward(rows)) + self._prior * rows
+        return self._information(rows) + self._prior * rows
 
     def colour(self, x: np.ndarray) -> np.ndarray:
-        return x / np.sqrt(self._diagonal)
+        return x * self._scale
 
     colour_transposed = colour
 
     def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
         """If b has covariance H, then H⁻¹b has covariance H⁻¹."""
-        blocks = []
-        for _ in range(0, size, self.BLOCK):
-            b = self._backward(rng.standard_normal((self._contrasts, self.BLOCK)))
-            blocks.append(self.solve(b + np.sqrt(self._prior) * rng.standard_normal(b.shape)))
-        return np.concatenate(blocks)[:size]
+        draws = np.empty((size, len(self._prior)))
+        with progress("drawing", size, "draw") as bar:
+            for block in np.split(draws, range(LANES, size, LANES)):
+                b = self._noise(rng)[: len(block)]
+                block[:] = self.solve(b + np.sqrt(self._prior) * rng.standard_normal(b.shape))
+                bar.update(len(block))
+        return draws
 
     @cached_property
-    def _diagonal(self) -> np.ndarray:
-        rng, shape = np.random.default_rng(0), (self._contrasts, self.BLOCK)
-        probes = [self._backward(rng.choice([-1.0, 1.0], shape)) ** 2 for _ in range(3)]
-        return np.mean(probes, axis=(0, 1)) + self._prior
+    def _scale(self) -> np.ndarray:
+        rng = np.random.default_rng(0)
+        diagonal = np.mean([(self._noise(rng) ** 2).mean(0) for _ in range(3)], axis=0)
+        return (diagonal + self._prior) ** -0.5
 
     def solve(self, b: np.ndarray) -> np.ndarray:
         """Preconditioned conjugate gradients on every row at once."""
-        x, residual = np.zeros_like(b), b.copy()
-        direction = residual / self._diagonal
+        x, residual, inverse = np.zeros_like(b), b.copy(), self._scale**2
+        direction = residual * inverse
         size = np.vecdot(residual, direction)[:, None]
-        while size.mean() > self.TOLERANCE**2 * b.shape[1]:
+        enough = self.TOLERANCE**2 * min(b.shape[1], size.mean())
+        while size.mean() > enough:
             product = self.times(direction)
             step = size / np.vecdot(direction, product)[:, None]
             x += step * direction
             residual -= step * product
-            scaled = residual / self._diagonal
+            scaled = residual * inverse
             previous, size = size, np.vecdot(residual, scaled)[:, None]
-            direction = scaled + size / previous * direction
+            direction *= size / previous
+            direction += scaled
         return x
 
 

@@ -11,10 +11,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 from arviz_stats.base import array_stats
 from jax import Array, lax
-from jax.scipy import stats
-from jax.scipy.special import ndtri
 
 from bayesirl.models import reliability
 from bayesirl.models.curves import Knots
@@ -44,13 +43,13 @@ class Evidence:
 
     @classmethod
     def of(cls, choices: RobustChoices, beta: Array | float, eta: float = 1.0) -> "Evidence":
-        sparse = isinstance(choices.prior, type(reliability.laplace(1.0)))
+        sparse = isinstance(choices.prior, dist.Exponential)
         return cls(
             choices.curves(jnp.asarray(choices.problem.actions)), beta, eta, choices.knots, sparse
         )
 
     @property
-    def prior(self) -> reliability.dist.Distribution:
+    def prior(self) -> dist.Distribution:
         return (reliability.laplace if self.sparse else reliability.gaussian)(self.beta)
 
     def log_likelihood(self, gamma: Array) -> Array:
@@ -102,52 +101,35 @@ def mean_field(evidence: Evidence, key: Array, size: int = 128) -> MeanField:
 
     The same uniform numbers serve every iteration, so that there is a fixed point to settle on.
     """
-    main, guard = _stratified(key, size, len(evidence.curves))
-    laplace_approximation = _laplace_approximation(evidence)
+    propose = _proposal(evidence, key, size)
 
-    def sample_q1(precision: Array) -> Samples:
-        mode, sd = laplace_approximation(precision)
-        # Beyond the mode q₁ falls like its Gaussian factor, more slowly than its curvature says.
-        wide = 1 / jnp.sqrt(precision)
-        beyond = stats.norm.sf(mode, 0, wide) + 1e-30
-        gamma = jnp.concatenate([jnp.abs(mode + sd * ndtri(main)), -wide * ndtri(guard * beyond)])
-        factor = stats.norm.logpdf(gamma, 0, wide)
-        peak = jnp.logaddexp(*(stats.norm.logpdf(g, mode, sd) for g in (gamma, -gamma)))
-        tail = jnp.where(gamma >= mode, factor - jnp.log(beyond), -jnp.inf)
-        return _weigh(evidence, gamma, factor, peak, tail)
+    def sample_q1(precision: Array, proposed_at: Array) -> Samples:
+        factor, guard = (dist.HalfNormal(p**-0.5) for p in (precision, proposed_at))
+        return propose(proposed_at, guard, factor)
 
-    def update(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        precision, moving, iterations = state
-        new = evidence.beta / jnp.sqrt(sample_q1(precision).mean(jnp.square))
+    def update(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        precision, proposed_at, moving, iterations = state
+        # A proposal that kept following could jump to and fro for ever.
+        proposed_at = jnp.where(iterations < 6, precision, proposed_at)
+        new = evidence.beta / jnp.sqrt(sample_q1(precision, proposed_at).mean(jnp.square))
         still_moving = moving & (jnp.abs(new / precision - 1) > TOLERANCE)
-        return jnp.where(moving, new, precision), still_moving, iterations + moving
+        return jnp.where(moving, new, precision), proposed_at, still_moving, iterations + moving
 
     ones = jnp.ones(len(evidence.curves))
     if not evidence.sparse:
         precision = ones / evidence.prior.scale**2  # type: ignore[attr-defined]
-        return MeanField(sample_q1(precision), precision, ones.astype(int))
-    precision, _, iterations = lax.while_loop(
-        lambda state: state[1].any() & (state[2].max() < MOST_ITERATIONS),
-        update,
-        (evidence.beta**2 * ones, ones > 0, jnp.zeros(len(ones), int)),
+        return MeanField(sample_q1(precision, precision), precision, ones.astype(int))
+    start: tuple[Array, ...] = (*[evidence.beta**2 * ones] * 2, ones > 0, jnp.zeros(len(ones), int))
+    precision, proposed_at, _, iterations = lax.while_loop(
+        lambda state: state[2].any() & (state[3].max() < MOST_ITERATIONS), update, start
     )
-    return MeanField(sample_q1(precision), precision, iterations)
+    return MeanField(sample_q1(precision, proposed_at), precision, iterations)
 
 
 @partial(jax.jit, static_argnames="size")
 def corrected(evidence: Evidence, fitted: MeanField, key: Array, size: int = 128) -> Samples:
-    """Importance samples of the exact posterior, free of the mean-field bias.
-
-    q₁ has lighter tails than the Laplace prior, so the proposal is a Student-t with two degrees of
-    freedom on q₁'s Laplace approximation, mixed with the prior.
-    """
-    main, guard = _stratified(key, size, len(evidence.curves))
-    mode, sd = _laplace_approximation(evidence)(fitted.precision)
-    student = (2 * main - 1) / jnp.sqrt(2 * main * (1 - main))
-    gamma = jnp.concatenate([jnp.abs(mode + sd * student), evidence.prior.icdf(guard)])
-    peak = jnp.logaddexp(*(stats.t.logpdf(g, 2, mode, sd) for g in (gamma, -gamma)))
-    prior = evidence.prior.log_prob(gamma)
-    return _weigh(evidence, gamma, prior, peak, prior)
+    """Importance samples of the exact posterior, free of the mean-field bias."""
+    return _proposal(evidence, key, size)(fitted.precision, evidence.prior, evidence.prior)
 
 
 def quadrature(evidence: Evidence, steps: int, precision: Array | None = None) -> Samples:
@@ -159,22 +141,28 @@ def quadrature(evidence: Evidence, steps: int, precision: Array | None = None) -
     return Samples(gamma, jax.nn.softmax(log_weights, axis=0))
 
 
-def _stratified(key: Array, size: int, groups: int) -> list[Array]:
-    """Uniform numbers, one per stratum: three quarters for the peak and the rest for the tail."""
-    counts = size - size // 4, size // 4
-    return [
-        (jnp.arange(n)[:, None] + jax.random.uniform(k, (n, groups), minval=1e-3, maxval=0.999)) / n
-        for n, k in zip(counts, jax.random.split(key), strict=True)
-    ]
+def _proposal(evidence: Evidence, key: Array, size: int) -> Callable[..., Samples]:
+    """Stratified importance samples of likelihood × `factor`.
 
+    Three quarters come from q₁'s Laplace approximation, with the tails of a Student-t on two
+    degrees of freedom: beyond its mode the likelihood levels off, so q₁ falls far more slowly than
+    its curvature says. The rest come from `guard`, which keeps the weights bounded.
+    """
+    counts, shape = (size - size // 4, size // 4), (size, len(evidence.curves))
+    jitter = jnp.split(jax.random.uniform(key, shape, minval=1e-3, maxval=0.999), counts[:1])
+    main, rest = ((jnp.arange(n)[:, None] + u) / n for n, u in zip(counts, jitter, strict=True))
+    student = (2 * main - 1) / jnp.sqrt(2 * main * (1 - main))
+    laplace_approximation = _laplace_approximation(evidence)
 
-def _weigh(evidence: Evidence, gamma: Array, factor: Array, peak: Array, tail: Array) -> Samples:
-    """Weights for likelihood × `factor`, of draws from the mixture of `peak` and `tail`."""
-    share = len(gamma) // 4 / len(gamma)
-    proposal = jnp.logaddexp(peak + np.log1p(-share), tail + np.log(share))
-    return Samples(
-        gamma, jax.nn.softmax(evidence.log_likelihood(gamma) + factor - proposal, axis=0)
-    )
+    def propose(precision: Array, guard: dist.Distribution, factor: dist.Distribution) -> Samples:
+        mode, sd = laplace_approximation(precision)
+        gamma = jnp.concatenate([jnp.abs(mode + sd * student), guard.icdf(rest)])
+        peak = sum((2 + ((g - mode) / sd) ** 2) ** -1.5 for g in (gamma, -gamma)) / sd
+        proposal = counts[0] * peak + counts[1] * jnp.exp(guard.log_prob(gamma))
+        target = evidence.log_likelihood(gamma) + factor.log_prob(gamma)
+        return Samples(gamma, jax.nn.softmax(target - jnp.log(proposal), axis=0))
+
+    return propose
 
 
 def _laplace_approximation(evidence: Evidence) -> Callable[[Array], tuple[Array, Array]]:

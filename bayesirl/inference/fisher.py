@@ -3,7 +3,9 @@
 The Hessian itself is no use: the log-likelihood has a kink wherever two routes tie.
 """
 
+import operator
 from collections.abc import Callable
+from functools import reduce
 from itertools import combinations
 
 import jax
@@ -20,12 +22,14 @@ from bayesirl.inference.curvature import (
     IterativeCurvature,
 )
 from bayesirl.inference.target import Target
+from bayesirl.kernels import bridge, products
+from bayesirl.kernels.simd import LANES
 from bayesirl.planning.problem import Problem
 
 # Beyond this many parameters, a dense matrix costs more than conjugate gradients do.
 DENSE_LIMIT = 5000
-# A pair of options with less information than this, summed over its steps, is left out.
-NEGLIGIBLE = 1e-4
+# A pair of options with less information than this is rounded at random to it, or to nothing.
+SLIGHT = 0.01
 
 
 class Fisher:
@@ -52,7 +56,12 @@ class Fisher:
         self._pair_information = target.compile(pair_information)
         self._moves = target.compile(moves)
         self._push = target.compile(_jacobian_times(moves))
-        self._pull = target.compile(lambda z, rows: jax.vmap(jax.vjp(moves, z)[1])(rows)[0])
+        self._push_lanes = target.compile(
+            lambda z, rows: (
+                _jacobian_times(moves)(z, jnp.pad(rows, ((0, LANES - len(rows)), (0, 0)))).T
+            )
+        )
+        self._pull_lanes = target.compile(lambda z, x: jax.vmap(jax.vjp(moves, z)[1], 1)(x)[0])
         self._prior = target.compile(_jacobian_times(jax.grad(target.prior_potential)))
 
     def prior_precision(self, z: np.ndarray) -> np.ndarray:
@@ -73,7 +82,7 @@ class Fisher:
         known = self._curvature(z, root)
         reward, habit, style = np.split(np.asarray(self._moves(z)), 3)
         larger = root.T @ (root @ np.concatenate([reward, 0 * habit, style]))
-        size = np.asarray(self._pull(z, larger[None]))
+        size = np.asarray(self._pull_lanes(z, larger[:, None]))
         directions = [known.solve(size)[0] if size.any() else np.ones(self.size)]
         directions += [np.arange(self.size) == i for i in self.target.positions.get("beta", ())]
 
@@ -85,32 +94,42 @@ class Fisher:
     def _curvature(self, z: np.ndarray, root: sparse.csr_array) -> Curvature:
         if self.size <= DENSE_LIMIT:
             jacobian = self._as_matrix(self._push, z)
+            root = root.astype(float)
             information = jacobian @ (root.T @ root) @ jacobian.T
             return DenseCurvature((information + self._as_matrix(self._prior, z)).toarray())
 
         diagonal, probe = self.prior_precision(z), np.cos(np.arange(self.size))[None]
         if not np.allclose(diagonal * probe, self._prior(z, probe)):
             raise InputError(f"beyond {DENSE_LIMIT} parameters, their priors must be independent")
-        return IterativeCurvature(
-            lambda rows: root @ np.asarray(self._push(z, rows)).T,
-            lambda columns: np.asarray(self._pull(z, (root.T @ columns).T)),
-            root.shape[0],
-            np.abs(diagonal),
-        )
+        cuts = np.linspace(0, root.shape[0], 2 + (root.nnz > 100_000), dtype=int).tolist()
+        arrays = root.indptr.astype(np.uint32), root.indices.astype(np.uint32), root.data
+
+        def information(rows: np.ndarray) -> np.ndarray:
+            x = np.asarray(self._push_lanes(z, rows))
+            parts = bridge.in_parts(products.gram_times, cuts, *arrays, x)
+            return np.asarray(self._pull_lanes(z, reduce(operator.iadd, parts)))[: len(rows)]
+
+        def noise(rng: np.random.Generator) -> np.ndarray:
+            white = rng.standard_normal((root.shape[0], LANES), np.float32)
+            return np.asarray(self._pull_lanes(z, (root.T @ white).astype(float)))
+
+        return IterativeCurvature(information, noise, np.abs(diagonal))
 
     def _root(self, z: np.ndarray) -> sparse.csr_array:
         """S, where SᵀS is the information about the three fields of `Moves`, end to end."""
         planner = self.problem.planner
         reward, plain, scaled = map(np.asarray, self._pair_information(z))
-        decision, pair = np.nonzero(plain > NEGLIGIBLE)
-        plain, scaled = np.sqrt(plain[decision, pair]), np.sqrt(scaled[decision, pair])
-        in_reward = planner.contrasts(reward, decision, self._pairs[pair]) * 1.0
+        level = SLIGHT * np.random.default_rng(0).random(plain.shape, np.float32)
+        decision, pair = np.nonzero(plain > level)
+        plain, scaled = plain[decision, pair], scaled[decision, pair]
+        plain, scaled = np.sqrt(np.maximum(SLIGHT / plain, 1) * [plain, scaled], dtype=np.float32)
+        in_reward = planner.contrasts(reward, decision, self._pairs[pair]).astype(np.float32)
         in_reward.data *= np.repeat(scaled, np.diff(in_reward.indptr))
         moves = planner.options[decision[:, None], self._pairs[pair]].ravel()
 
         def own(weight: np.ndarray) -> sparse.csr_array:
             arrays = (
-                np.outer(weight, [1, -1]).ravel(),
+                np.column_stack([weight, -weight]).ravel(),
                 moves,
                 np.arange(0, len(moves) + 1, 2, np.int32),
             )

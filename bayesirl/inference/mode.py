@@ -64,20 +64,24 @@ def descend(
         return float(value), curvature.colour_transposed(gradient)
 
     if not isinstance(getattr(curvature, "base", curvature), DenseCurvature):
-        iterations *= 5  # A diagonal is a far weaker preconditioner.
+        iterations *= 3  # A diagonal is a far weaker preconditioner.
     options = {"maxiter": iterations, "maxfun": 2 * iterations, "maxcor": 30, "ftol": 1e-10}
     optimize.minimize(whitened, np.zeros_like(z), jac=True, method="L-BFGS-B", options=options)
     return (best, min(visited), visited[0] - min(visited)) if visited else (z, np.nan, np.nan)
 
 
-def find_mode(target: Target, information: Information, rounds: int = 40) -> Mode:
+def find_mode(
+    target: Target, information: Information, rough: bool = False, rounds: int = 40
+) -> Mode:
     """Alternate L-BFGS with a fresh curvature and scales, until a whole round changes neither.
 
-    The gradient is no test of convergence, since it need not vanish at a kink.
+    The gradient is no test of convergence, since it need not vanish at a kink. A `rough` mode is
+    only as close as the starting point of a further search has to be.
     """
+    enough = 0.01 * len(target.start) if rough else negligible_gain(len(target.start))
     z, first_scales = _trusting_start(target, information), dict(target.scales)
     history: list[float] = []
-    settled = not target.scales
+    settled = not target.tunable
     with progress("finding the mode", unit="round") as bar:
         for _ in range(rounds):
             curvature = information(z)
@@ -87,7 +91,7 @@ def find_mode(target: Target, information: Information, rounds: int = 40) -> Mod
             z, value, gain = descend(target.value_and_grad, z, curvature, 30)
             history.append(-value)
             bar.update()
-            if np.isnan(value) or (settled and gain < negligible_gain(len(z))):
+            if np.isnan(value) or (settled and gain < enough):
                 return Mode(z, history, converged=not np.isnan(value))
     return Mode(z, history, converged=False)
 
@@ -119,13 +123,15 @@ def _tune_scales(
 
     The new variance is the effects' sum of squares over the number that the data determine.
     """
-    rng, change = np.random.default_rng(0), 0.0
-    for name, scale in target.scales.items():
-        if (site := target.positions.get(name.removesuffix("_sd"))) is None:
-            continue
-        probes = np.zeros((16, len(z)))
-        probes[:, site] = np.sqrt(precision[site]) * rng.choice([-1, 1], (16, len(site)))
-        determined = max(len(site) - np.vecdot(probes, curvature.solve(probes)).mean(), 0)
+    sites = [target.positions[name.removesuffix("_sd")] for name in target.tunable]
+    rng, probes, change = np.random.default_rng(0), np.zeros((16, len(z))), 0.0
+    for i, probe in enumerate(probes):
+        site = sites[i % len(sites)]
+        probe[site] = np.sqrt(precision[site]) * rng.choice([-1, 1], len(site))
+    # Hutchinson's estimate of how much of each site's prior variance is left.
+    left = np.vecdot(probes, curvature.solve(probes))
+    for i, (name, site) in enumerate(zip(target.tunable, sites, strict=True)):
+        scale, determined = target.scales[name], max(len(site) - left[i :: len(sites)].mean(), 0)
         squares = scale**2 * (precision[site] @ z[site] ** 2) + SCALE_PRIOR_COUNT * first[name] ** 2
         target.scales[name] = np.asarray(np.sqrt(squares / (determined + SCALE_PRIOR_COUNT)))
         change = max(change, abs(np.log(target.scales[name] / scale)))

@@ -58,7 +58,7 @@ class Approximation:
 def approximate(
     target: Target, information: Information, seed: int, at_mode: bool = False
 ) -> Approximation:
-    mode = find_mode(target, information)
+    mode = find_mode(target, information, rough=not at_mode)
     diagnostics = {"rounds": len(mode.log_density), "log_density": mode.log_density[-1]}
     problems = [] if mode.converged else ["the search for the mode was still climbing at its end"]
     gaussian = gaussian_at(information, mode.z)

@@ -29,6 +29,7 @@ class Target:
         observed: The name of the observed site.
         dims: The plates around each latent or deterministic site.
         scales: The current value of each `numpyro.param`.
+        tunable: Those that a fit sets: the ones named `<site>_sd`.
     """
 
     def __init__(self, model: Callable[..., Any], *args: Any) -> None:
@@ -62,6 +63,7 @@ class Target:
         self.start = np.asarray(flat)
         ends = np.cumsum([value.size for value in values.values()])
         self.positions = dict(zip(values, np.split(np.arange(len(flat)), ends[:-1]), strict=True))
+        self.tunable = [f"{name}_sd" for name in values if f"{name}_sd" in self.scales]
 
     def rebind(self, *args: Any) -> None:
         """Swap in other arguments whose arrays have the same shapes, without recompiling."""

@@ -38,7 +38,7 @@ class Training:
     """
 
     learning_rate: float = 1e-2
-    weight_decay: float = 0.1
+    weight_decay: float = 0.3
     held_out: float = 0.1
     patience: int = 150
     updates: int = 10_000

@@ -43,9 +43,12 @@ class Knots:
         """Curves [groups, knots] at α [..., groups], differentiably, by Clenshaw's recurrence."""
         x = 2 * jnp.log1p(alpha / self.offset) / np.log1p(1 / self.offset) - 1
         series = self._to_series @ curves.T
-        near = far = jnp.zeros_like(x * series[0])
-        for k in range(self.size - 1, 0, -1):
-            near, far = series[k] + 2 * x * near - far, near
+
+        def recur(state: tuple[Array, Array], term: Array) -> tuple[tuple[Array, Array], None]:
+            return (term + 2 * x * state[0] - state[1], state[0]), None
+
+        zeros = jnp.zeros_like(x * series[0])
+        (near, far), _ = jax.lax.scan(recur, (zeros, zeros), series[1:], reverse=True, unroll=4)
         return series[0] + x * near - far
 
 
