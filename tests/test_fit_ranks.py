@@ -77,6 +77,7 @@ def test_posterior_sd_shrinks_with_data_and_grows_away_from_it(run):
     assert fewer > 1.5 * inside and outside > 2 * inside
 
 
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 def test_a_saved_run_opens_whole_and_arviz_reads_it(run, tmp_path):
     run.save(tmp_path)
     loaded = bi.load(tmp_path)

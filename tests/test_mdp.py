@@ -62,6 +62,16 @@ def test_gymnasium_envs_have_their_known_values(name, discount, state, value):
     assert optimal_q(mdp)[state].max() == pytest.approx(value, abs=1e-8)
 
 
+def test_a_move_that_ends_an_episode_leaves_its_state_usable():
+    env = gym.Env()
+    env.action_space = gym.spaces.Discrete(2)
+    env.P = {
+        0: {0: [(1.0, 1, -1.0, False)], 1: [(1.0, 1, 2.0, True)]},
+        1: {0: [(1.0, 0, -1.0, False)], 1: [(1.0, 1, 7.0, True)]},
+    }
+    np.testing.assert_allclose(optimal_q(TabularMDP.from_gymnasium(env, 1))[:2], [[6, 2], [5, 7]])
+
+
 def test_a_positive_cycle_is_refused_by_name_unless_discounted():
     rewards = np.array([[3, 0], [-1, 0], [0, 0], [0, 0]])
     with pytest.raises(bi.InputError, match=r"states \[0, 1\] form a positive cycle"):

@@ -1,11 +1,11 @@
-"""The `bayesirl` command. Commands import what they need late, so that help and errors are quick."""
+"""The `bayesirl` command. Commands import late, so that help and errors are quick."""
 
 import logging
 import sys
 import warnings
 from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -36,6 +36,19 @@ def demo(
     run, account = demo(seed)
     print(account, end="\n\n")
     finish(run, out, overwrite)
+
+
+@app.command()
+def experiment(
+    name: Annotated[Literal["calibration"], typer.Argument(metavar="NAME", help="calibration.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Parts already there are kept.")],
+    simulations: Annotated[int, typer.Option(min=20, help="Problems for each method.")] = 200,
+    seed: Seed = 0,
+) -> None:
+    """Run an experiment, and print its tables."""
+    from bayesirl.experiments import calibration
+
+    print(calibration.run(out, simulations, seed))
 
 
 def main() -> None:

@@ -79,9 +79,23 @@ class TabularMDP:
         row, probability, successor, reward, done = map(np.array, zip(*outcomes, strict=True))
         shape = n_states * n_actions, n_states
         rewards = np.bincount(row, probability * reward, shape[0]).reshape(n_states, n_actions)
-        transitions = sparse.coo_array((probability, (row, successor)), shape=shape)
-        terminal = np.unique(successor[done & (probability > 0)])
-        return cls(transitions, discount, terminal, rewards)
+        terminal, going_on = (
+            np.unique(successor[done & (probability > 0)]),
+            ~done & (probability > 0),
+        )
+        # The states where an episode can still be under way.
+        live = (
+            getattr(env.unwrapped, "initial_state_distrib", ~np.isin(range(n_states), terminal)) > 0
+        )
+        while not live[ahead := successor[going_on & live[row // n_actions]]].all():
+            live[ahead] = True
+        if live[terminal].any():
+            # Here it is the move that ends an episode, so such moves lead to one more state.
+            successor, terminal = np.where(done, n_states, successor), np.array([n_states])
+            shape, rewards = (shape[0] + n_actions, n_states + 1), np.pad(rewards, ((0, 1), (0, 0)))
+        return cls(
+            sparse.coo_array((probability, (row, successor)), shape), discount, terminal, rewards
+        )
 
     def __repr__(self) -> str:
         return f"TabularMDP({self.n_states} states, {self.n_actions} actions, γ={self.discount})"

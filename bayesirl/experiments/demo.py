@@ -17,14 +17,16 @@ def demo(seed: int = 0) -> tuple[RouteRun, str]:
     costs, found, honest = run.costs, run.trips.assign(truth=kinds), kinds == "honest"
     flagged = found["p_anomalous"] > 0.5
     covered = ((costs["lower"] <= truth) & (truth <= costs["upper"])).mean()
+    worst = found.nsmallest(8, "reliability").round(2).reset_index().to_string(index=False)
+    detours, vacant = ((kinds == kind).sum() for kind in ("detour", "vacant"))
     return run, (
-        f"A city of {network.n_links} links and {len(trips)} trips, with "
-        f"{(kinds == 'detour').sum()} detours and {(kinds == 'vacant').sum()} vacant trips planted.\n\n"
+        f"A city of {network.n_links} links and {len(trips)} trips, with {detours} detours and "
+        f"{vacant} vacant trips planted.\n\n"
         f"Link costs: correlation with the truth {np.corrcoef(costs['mean'], truth)[0, 1]:.2f}; "
         f"the 90% intervals cover {covered:.0%} of true costs.\n"
         f"Bad trips: AUC {auc(found['reliability'], honest):.3f}, "
         f"against {auc(-length_ratio(trips), honest):.3f} for length over shortest length.\n"
         f"Flagged: {(flagged & ~honest).sum()} of {(~honest).sum()} planted trips, "
         f"and {(flagged & honest).sum()} of {honest.sum()} honest ones.\n\n"
-        f"The least reliable trips:\n{found.nsmallest(8, 'reliability').round(2).reset_index().to_string(index=False)}"
+        f"The least reliable trips:\n{worst}"
     )

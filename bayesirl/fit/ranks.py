@@ -155,7 +155,9 @@ def _train(
     seed: int,
 ) -> Trained:
     example = Steps(*encoder(rankings.episodes, np.zeros(1, int)))
-    start = {"network": jax.jit(module.init)(jax.random.key(seed), example)}
+    # It runs once, so optimising it would only cost time.
+    init = jax.jit(module.init, compiler_options={"xla_backend_optimization_level": 0})
+    start = {"network": init(jax.random.key(seed), example)}
     untrained = Trained(start["network"], {}, [], converged=True)
     if inference != "point" and likelihood == "t-rex" and isinstance(module.trunk, Linear):
         return untrained  # The last layer is the whole model.

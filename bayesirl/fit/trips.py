@@ -17,6 +17,7 @@ from bayesirl.envs.mdp import Demonstrations
 from bayesirl.envs.network import RoadNetwork
 from bayesirl.envs.trips import Trips
 from bayesirl.errors import InputError, check_choice, check_sampling
+from bayesirl.fit.memory import check_memory
 from bayesirl.inference import posterior as posteriors
 from bayesirl.inference.em import EM, Estimate, run_em
 from bayesirl.inference.fisher import DENSE_LIMIT, Fisher
@@ -69,11 +70,11 @@ def fit_routes(
         model: RBIRL, or one of its baselines.
         inference: `laplace` (the default) is a Gaussian approximation, and `mode` is that Gaussian
             left at the mode. `nuts` is exact. `em` is variational EM, and an `EM` sets it up.
-        preset: `paper` makes the published method the default for `inference`, `rewards` and `beta`.
+        preset: `paper` takes the defaults of `inference`, `rewards` and `beta` from the paper.
         per: Whether each action, trip or driver has a reliability of its own.
         rewards: The prior on rewards, by default `FeatureCosts()`. It must record the site `cost`.
         beta: A value of β or a prior on it. By default it is learned.
-        draws: How many posterior draws to keep: 1,000, or 200 for a large network. NUTS takes more
+        draws: How many posterior draws to keep: 1,000, or fewer on a large network. NUTS takes more
             if its diagnostics need them.
         fill_gaps: Whether to join links that do not meet by the shortest path.
         seed: The same seed gives the same run.
@@ -89,6 +90,7 @@ def fit_routes(
         log.warning(
             "%d of %d trips were left out; rejected.csv says why", left_out, left_out + len(trips)
         )
+    check_memory(trips, draws or _default_draws(network.n_links + network.n_turns))
     rewards = LinkCosts() if preset and rewards is None else rewards
     settings = _Settings(model, inference, preset, per, rewards, beta, draws, seed)
     return _fit(RouteRun, "routes", "cost", trips, settings)
@@ -210,11 +212,15 @@ def _fit(
     )
 
 
+def _default_draws(parameters: int) -> int:
+    return 1000 if parameters <= DENSE_LIMIT else 200 if parameters <= 100_000 else 96
+
+
 def _infer(
     target: Target, problem: Problem, settings: _Settings
 ) -> tuple[Posterior, Estimate | None]:
     fisher, seed, method = Fisher(target, problem), settings.seed, settings.inference
-    draws = settings.draws or (1000 if fisher.size <= DENSE_LIMIT or method == "nuts" else 200)
+    draws = settings.draws or (1000 if method == "nuts" else _default_draws(fisher.size))
     if not isinstance(method, EM):
         approximation = posteriors.approximate(target, fisher, seed, at_mode=method == "mode")
         if method == "nuts":

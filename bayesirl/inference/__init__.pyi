@@ -1,3 +1,4 @@
+from .calibration import calibrate as calibrate
 from .e_step import Evidence as Evidence
 from .e_step import corrected as corrected
 from .e_step import mean_field as mean_field

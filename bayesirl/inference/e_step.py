@@ -117,7 +117,7 @@ def mean_field(evidence: Evidence, key: Array, size: int = 128) -> MeanField:
 
     ones = jnp.ones(len(evidence.curves))
     if not evidence.sparse:
-        precision = ones / evidence.prior.scale**2  # type: ignore[attr-defined]
+        precision = ones / evidence.prior.scale**2
         return MeanField(sample_q1(precision, precision), precision, ones.astype(int))
     start: tuple[Array, ...] = (*[evidence.beta**2 * ones] * 2, ones > 0, jnp.zeros(len(ones), int))
     precision, proposed_at, _, iterations = lax.while_loop(

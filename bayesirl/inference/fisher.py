@@ -104,7 +104,7 @@ class Fisher:
         cuts = np.linspace(0, root.shape[0], 2 + (root.nnz > 100_000), dtype=int).tolist()
         arrays = root.indptr.astype(np.uint32), root.indices.astype(np.uint32), root.data
 
-        def information(rows: np.ndarray) -> np.ndarray:
+        def times_information(rows: np.ndarray) -> np.ndarray:
             x = np.asarray(self._push_lanes(z, rows))
             parts = bridge.in_parts(products.gram_times, cuts, *arrays, x)
             return np.asarray(self._pull_lanes(z, reduce(operator.iadd, parts)))[: len(rows)]
@@ -113,7 +113,7 @@ class Fisher:
             white = rng.standard_normal((root.shape[0], LANES), np.float32)
             return np.asarray(self._pull_lanes(z, (root.T @ white).astype(float)))
 
-        return IterativeCurvature(information, noise, np.abs(diagonal))
+        return IterativeCurvature(times_information, noise, np.abs(diagonal))
 
     def _root(self, z: np.ndarray) -> sparse.csr_array:
         """S, where SᵀS is the information about the three fields of `Moves`, end to end."""
@@ -131,7 +131,7 @@ class Fisher:
             arrays = (
                 np.column_stack([weight, -weight]).ravel(),
                 moves,
-                np.arange(0, len(moves) + 1, 2, np.int32),
+                np.arange(0, len(moves) + 1, 2, dtype=np.int32),
             )
             return sparse.csr_array(arrays, shape=(len(decision), planner.n_moves + 1))[:, :-1]
 

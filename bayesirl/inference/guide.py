@@ -104,8 +104,8 @@ def mean_field_guide(evidence: Evidence, precision: Array | None = None) -> Call
     def guide(*_: Any, **__: Any) -> None:
         in_q1 = numpyro.param("q1_precision", start, constraint=constraints.positive)
         in_q2 = numpyro.param("q2_mean", start, constraint=constraints.positive)
-        q1 = GridDensity(edges, log_mass - jnp.outer(in_q1, middle**2) / 2)  # type: ignore[arg-type]
-        q2 = InverseGaussian(in_q2, evidence.beta**2)  # type: ignore[arg-type]
+        q1 = GridDensity(edges, log_mass - jnp.outer(in_q1, middle**2) / 2)
+        q2 = InverseGaussian(in_q2, evidence.beta**2)
         with numpyro.plate("source", len(start)):
             numpyro.sample(
                 "tau", dist.TransformedDistribution(q2, dist.transforms.PowerTransform(-1.0))

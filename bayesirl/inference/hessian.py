@@ -10,8 +10,10 @@ from bayesirl.inference.target import Target
 
 
 class LastLayerHessian:
-    """For `last_layer`. Rankings are independent given each α, so the Hessian in the items' returns
-    is block-diagonal, and one product for each slot of a ranking finds all the blocks at once.
+    """The Hessian of `last_layer`.
+
+    Rankings are independent given each α, so in the items' returns it is block-diagonal, and one
+    product for each slot of a ranking finds all the blocks at once.
     """
 
     def __init__(self, target: Target) -> None:
@@ -46,7 +48,7 @@ class LastLayerHessian:
         return DenseCurvature(precision)
 
     def marginal(self, z: np.ndarray, offsets: np.ndarray) -> DenseCurvature | CorrectedCurvature:
-        """With the curvature measured along the other sites, and along the weights' overall size."""
+        """With the curvature measured along the other sites and the weights' overall size."""
         weights = np.isin(np.arange(len(z)), self.target.positions["weight"])
         if weights.all():
             return self(z)

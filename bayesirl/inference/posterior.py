@@ -18,6 +18,7 @@ MOST_R_HAT = 1.02
 LEAST_ESS = 400
 MOST_DIVERGENT = 0.001
 CHAINS = 4
+TARGET_ACCEPT = 0.7
 # NUTS gives up after this many times the draws asked for.
 MOST_BATCHES = 8
 
@@ -70,7 +71,7 @@ def approximate(
 def from_nuts(target: Target, gaussian: Gaussian, draws: int, seed: int) -> Posterior:
     """NUTS, which answers divergences with a smaller step and poor mixing with more draws."""
     batch = max(-(-draws // CHAINS), 4)
-    for target_accept in 0.7, 0.95:
+    for target_accept in TARGET_ACCEPT, 0.95:
         sampler = Sampler(target, target_accept)
         sampler.start(gaussian, CHAINS, seed)
         batches = [sampler.run(batch)]

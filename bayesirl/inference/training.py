@@ -63,7 +63,7 @@ class Trained:
 def split_by_episode(
     rankings: Rankings, held_out: float, rng: np.random.Generator
 ) -> tuple[Rankings, Rankings]:
-    """Rankings to train on, which hold no step of some episodes, and those that name one of them."""
+    """Rankings to train on, which leave some episodes out, and those that name one of these."""
     ranked = np.unique(rankings.episode)
     held = np.zeros(len(rankings.episodes), bool)
     held[rng.choice(ranked, int(np.ceil(held_out * len(ranked))), replace=False)] = True

@@ -171,7 +171,7 @@ def detours(
             for k in range(length):
                 depth[walk[k]] = depth[link] + length - k
         # The route with farther to go takes its next turn.
-        mine, other, sign = np.int64(moves[i, 0]), np.int64(moves[i, 1]), 1
+        mine, other, sign = moves[i, 0], moves[i, 1], 1
         while mine != other:
             if mine == stopping or (
                 other < stopping and depth[to_link[mine]] < depth[to_link[other]]

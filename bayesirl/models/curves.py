@@ -85,7 +85,7 @@ def log_likelihood_curves(
         in_parts(softmax.add_log_likelihood, q, moves, actions, out)
 
     def fill_gradients(in_q: np.ndarray, in_moves: np.ndarray, *inputs: np.ndarray) -> None:
-        in_moves[:] = sum(in_parts(softmax.pull_back, *inputs, in_q))  # type: ignore[call-arg]
+        in_moves[:] = sum(in_parts(softmax.pull_back, *inputs, in_q))
 
     def forward(*inputs: Array) -> tuple[Array, tuple[Array, ...]]:
         output = jax.ShapeDtypeStruct((n_units, knots.size), inputs[0].dtype)

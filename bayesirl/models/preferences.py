@@ -3,7 +3,7 @@
 Each takes its data and the observed ranks. Without those it simulates ranks for the same items.
 """
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,12 +41,12 @@ class Items(NamedTuple):
     """
 
     basis: np.ndarray
-    variance: np.ndarray | None
+    variance: Any
     slots: Slots
     offset: np.ndarray | float = 0.0
 
 
-def returns(mean: Array, variance: Array, likelihood: Likelihood) -> tuple[Array, Array | None]:
+def returns(mean: Any, variance: Any, likelihood: Likelihood) -> tuple[Any, Any]:
     """The mean and variance that are ranked, from an item's Σμ and Σσ²."""
     if likelihood == "published":
         return mean + variance / 2, None
@@ -122,7 +122,7 @@ def last_layer(
         weight = numpyro.sample("weight", dist.Normal(0.0, sd))
     ranked = Ranked(
         items.slots, items.basis @ weight + items.offset, items.variance, _threshold(ties)
-    )  # type: ignore[arg-type]
+    )
     if rater_counts:
         ranked = RatedRanked(
             ranked, reliability.laplace(reliability.sample_beta(beta)), rater_counts

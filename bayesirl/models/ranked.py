@@ -6,7 +6,7 @@ P(i ≻ j) = sigmoid(Gᵢ − Gⱼ − threshold). The likelihood is its expecta
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,10 +34,10 @@ class Slots(NamedTuple):
         rater: [rankings], through every block.
     """
 
-    present: tuple[np.ndarray, ...]
+    present: tuple[Any, ...]
     rater: np.ndarray
 
-    def split(self, values: Array) -> list[Array]:
+    def split(self, values: ArrayLike) -> list[Array]:
         ends = np.cumsum([block.size for block in self.present])
         parts = zip(jnp.split(values, ends[:-1]), self.present, strict=True)
         return [part.reshape(block.shape) for part, block in parts]

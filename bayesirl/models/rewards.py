@@ -57,7 +57,7 @@ def _shrunken(name: str, plate: str, sd: float | None, relative: np.ndarray) -> 
     if sd == 0:
         return jnp.zeros(len(relative))
     scale = numpyro.param(f"{name}_sd", 0.7, constraint=positive) if sd is None else sd
-    return _normal(name, plate, len(relative), 0.0, scale * relative)  # type: ignore[operator]
+    return _normal(name, plate, len(relative), 0.0, scale * relative)
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ class RoutePlanner:
     def contrasts(
         self, reward: np.ndarray, decision: np.ndarray, pair: np.ndarray
     ) -> sparse.csr_array:
-        """∂(one option's Q − another's)/∂reward, for a `pair` [n, 2] of columns at each decision."""
+        """∂(one option's Q − another's)/∂reward, for a `pair` [n, 2] of columns per decision."""
         moves, trees = self.options[decision[:, None], pair], self._solve(reward)[1]
         signs, turns, first = shortest_paths.detours(
             self._graph, self._target[decision], moves, trees

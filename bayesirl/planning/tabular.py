@@ -45,7 +45,7 @@ class TabularPlanner:
     def contrasts(
         self, reward: np.ndarray, decision: np.ndarray, pair: np.ndarray
     ) -> sparse.csr_array:
-        """∂(one option's Q − another's)/∂reward, for a `pair` [n, 2] of columns at each decision."""
+        """∂(one option's Q − another's)/∂reward, for a `pair` [n, 2] of columns per decision."""
         mdp = self.mdp
         policy = np.maximum(self._policy(reward), 0)
         best = self._moves[np.arange(mdp.n_states), policy]

@@ -53,7 +53,7 @@ class RankRun(Run):
         return run
 
     def score(self, episodes: Any, per_step: bool = False) -> pd.DataFrame:
-        """The `mean`, `noise_sd` and `posterior_sd` of each episode's return, or each step's reward.
+        """The `mean`, `noise_sd` and `posterior_sd` of each episode's return, or step's reward.
 
         Noise is how inconsistently such steps are ranked. Posterior uncertainty is how little is
         known of their mean, and is missing for a point estimate.
@@ -165,7 +165,7 @@ class RankRun(Run):
         """For each draw, [rankings]. A rater who is not known is each known one in turn."""
         if "alpha" not in draws:
             return np.ones((draws.sizes["sample"], len(rankings)))
-        known = draws.indexes["rater"].get_indexer(rankings.raters or [None] * len(rankings))
+        known = draws.indexes["rater"].get_indexer(rankings.raters or [""] * len(rankings))
         return (
             row[np.where(known < 0, i % len(row), known)]
             for i, row in enumerate(draws["alpha"].values.T)
@@ -173,7 +173,7 @@ class RankRun(Run):
 
 
 def centred(sums: np.ndarray, head: xr.Dataset) -> np.ndarray:
-    """Sums of the basis about its mean in training, and the number of steps if that is a feature."""
+    """Sums of the basis about its mean in training, then the length if that is a feature."""
     centre = head["centre"].values
     return sums[:, : len(centre)] - np.outer(sums[:, -2], centre)
 

@@ -37,14 +37,14 @@ class RewardNetwork:
         """The sum of `per_step` over each span of steps, with each step evaluated once."""
         steps, span = cover(span)
         marks, span = np.unique(np.append(span, 0), return_inverse=True)
-        pieces, start = None, 0
+        pieces, start = np.empty((0, 0)), 0
         for chunk in self.per_step(episodes, steps):
-            pieces = np.zeros((len(marks), chunk.shape[1])) if pieces is None else pieces
+            pieces = pieces if start else np.zeros((len(marks), chunk.shape[1]))
             piece = np.searchsorted(marks, np.arange(start, start + len(chunk)), side="right")
             piece, first = np.unique(piece, return_index=True)
             pieces[piece] += np.add.reduceat(chunk, first)
             start += len(chunk)
-        running = np.cumsum(pieces, axis=0, out=pieces)  # type: ignore[call-overload]
+        running = np.cumsum(pieces, axis=0, out=pieces)
         sums = running[span[1:-1:2]]
         sums -= running[span[:-1:2]]
         return sums

@@ -1,0 +1,108 @@
+"""Are the intervals and `p_anomalous` calibrated? Each part is saved as it ends, and not redone."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bayesirl.envs.reward_field import RewardField
+from bayesirl.envs.simulate import TripSimulator, make_city
+from bayesirl.envs.trips import Trips
+from bayesirl.fit.trips import fit_routes
+from bayesirl.inference.batches import Arranger
+from bayesirl.inference.calibration import Calibration, calibrate
+from bayesirl.models.demonstrations import rbirl
+from bayesirl.models.preferences import Items, last_layer
+from bayesirl.models.reliability import ANOMALOUS
+from bayesirl.planning.problem import Problem
+
+
+def small_city() -> tuple[Callable[..., None], Problem]:
+    """The default RBIRL model, at the decisions of 100 trips on 24 links."""
+    network, costs = make_city(3)
+    return rbirl, Problem.of(TripSimulator(network, costs, min_links=3).trips(100, bad=0)[0])
+
+
+def linear_pairs() -> tuple[Callable[..., None], Items]:
+    """Linear GR-IRL with ties and a known noise field, on 300 pairs."""
+    field = RewardField()
+    episodes = field.episodes(200)
+    layout, x = Arranger(field.pairs(episodes, 300)).layout(), episodes.features
+    columns = np.column_stack([x, x**2, x.prod(1), field.noise(x) ** 2])
+    running = np.cumsum(np.pad(columns, ((1, 0), (0, 0))), axis=0)
+    sums = running[layout.span[:, 1]] - running[layout.span[:, 0]]
+    return partial(last_layer, prior_sd=0.3, ties=True), Items(
+        sums[:, :-1], sums[:, -1], layout.slots
+    )
+
+
+def flags(cities: int, seed: int) -> dict[str, np.ndarray]:
+    """`p_anomalous` from default fits, beside the truth, for trips whose α is from the prior."""
+    rng, stated, true = np.random.default_rng(seed), [], []
+    for city in rng.integers(2**31, size=cities).tolist():
+        network, costs = make_city(6, city)
+        simulator, alpha = (
+            TripSimulator(network, costs, 2, city),
+            np.exp(-(rng.laplace(0, 0.4, 1000) ** 2)),
+        )
+        trips = Trips(network, [str(i) for i in range(1000)], [*map(simulator.honest, alpha)])
+        stated.append(fit_routes(network, trips, draws=200, seed=city).trips["p_anomalous"])
+        true.append(alpha < ANOMALOUS)
+    return {"stated": np.concatenate(stated), "true": np.concatenate(true)}
+
+
+def flag_table(stated: np.ndarray, true: np.ndarray) -> pd.DataFrame:
+    trips = pd.DataFrame({"stated": stated, "observed": true, "se": stated * (1 - stated)})
+    bins = trips.groupby(pd.cut(stated, [-0.001, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1]))
+    table = bins.mean().assign(trips=bins.size()).rename_axis("p_anomalous")
+    return table.assign(se=np.sqrt(table["se"] / table["trips"]))
+
+
+def run(out: Path, simulations: int = 200, seed: int = 0) -> str:
+    """Write the ranks, their summaries and a plot to a folder; returns the summaries as text."""
+    out.mkdir(parents=True, exist_ok=True)
+
+    def part(name: str, compute: Callable[[], dict[str, Any]]) -> dict[str, np.ndarray]:
+        file = out / f"{name}-{simulations}-{seed}.npz"
+        if not file.exists():
+            np.savez(unfinished := file.with_suffix(".part.npz"), **compute())
+            unfinished.replace(file)
+        with np.load(file) as arrays:
+            return dict(arrays)
+
+    def ranks(setting: Callable[[], Any], inference: Any) -> dict[str, np.ndarray]:
+        return calibrate(*setting(), inference=inference, simulations=simulations, seed=seed).ranks
+
+    results = {
+        (model, inference): Calibration(
+            part(f"{model}-{inference}", partial(ranks, setting, inference))
+        )
+        for model, setting in {"gr-irl": linear_pairs, "rbirl": small_city}.items()
+        for inference in ("laplace", "nuts")
+    }
+    summary = pd.concat(
+        {k: found.summary() for k, found in results.items()}, names=["model", "inference"]
+    )
+    table = flag_table(**part("p_anomalous", partial(flags, max(simulations // 40, 1), seed)))
+    summary.to_csv(out / "coverage.csv")
+    table.to_csv(out / "p_anomalous.csv")
+    _plot(results, table).savefig(out / "calibration.png", dpi=90)
+    return f"{summary.round(3).to_string()}\n\n{table.round(3).to_string()}"
+
+
+def _plot(results: dict[tuple[str, str], Calibration], table: pd.DataFrame) -> Figure:
+    figure = Figure((12, 2.8), layout="constrained")
+    *panels, last = figure.subplots(1, len(results) + 1)
+    for axes, ((model, inference), found) in zip(panels, results.items(), strict=True):
+        name = "cost" if model == "rbirl" else "weight"
+        axes.hist(found.ranks[name].ravel(), np.arange(0, 41, 2), density=True)
+        axes.axhline(1 / 40, color="black", linewidth=1)
+        axes.set(title=f"{model}, {inference}", xlabel=f"rank of the true {name}", yticks=[])
+    last.plot([0, 1], [0, 1], color="black", linewidth=1)
+    last.errorbar(table["stated"], table["observed"], 2 * table["se"], fmt="o", markersize=4)
+    last.set(xlabel="p_anomalous", ylabel="share truly anomalous")
+    return figure

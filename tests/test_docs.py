@@ -1,0 +1,34 @@
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from bayesirl.envs import RewardField
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/routes.md"])
+def test_the_examples_run(page, city, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    city[0].links.to_csv("links.csv")
+    city[0].nodes.to_csv("nodes.csv")
+    for name in "trips.csv", "new_trips.csv":
+        city[2].to_frame().to_csv(name, index=False)
+    episodes = RewardField().episodes(100)
+    pd.DataFrame(episodes.features, pd.Index(episodes.ids, name="episode").repeat(5)).to_csv(
+        "episodes.csv"
+    )
+    first, second = RewardField().pairs(episodes, 200).episode.reshape(-1, 2).T
+    pd.DataFrame({"first": first, "second": second, "winner": "first"}).to_csv(
+        "pairs.csv", index=False
+    )
+
+    names = {}
+    for block in re.findall(
+        r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S
+    ):
+        exec(block, names)
+        assert names["run"].converged
+    assert names
