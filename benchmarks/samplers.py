@@ -48,16 +48,9 @@ note = f"{chain.statistics['n_steps'].mean():.0f} steps a draw"
 ours = report("preconditioned NUTS", costs_of(chain.z[0]), began, ended, note)
 
 
-class LogCost(dist.TransformedDistribution):
-    """The default prior on a cost, which NumPyro then samples as a log."""
-
-    support = dist.constraints.positive
-
-
 def log_costs(problem):
-    prior = LogCost(
-        dist.Normal(8.0, 6.0).expand([int(inner.sum())]), dist.transforms.SoftplusTransform()
-    )
+    """The default prior, on costs that NumPyro samples as logs."""
+    prior = dist.HalfNormal(10.0).expand([int(inner.sum())])
     reward = jnp.zeros(len(inner)).at[inner].set(-numpyro.sample("cost", prior))
     reward = reward.at[~inner].set(numpyro.sample("exit", dist.Normal(0.0, 10.0).expand([2])))
     return Moves.of(reward[world.mdp.transitions.indices])

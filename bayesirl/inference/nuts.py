@@ -7,6 +7,7 @@ from threading import Event
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro.infer.hmc import hmc
@@ -35,11 +36,22 @@ class Sampler:
 
         def initial(key: Array) -> Any:
             x = jax.random.normal(jax.random.fold_in(key, 1), target.start.shape)
-            options = {"adapt_mass_matrix": False, "target_accept_prob": target_accept}
-            return begin(x, WARMUP, step_size=0.2, rng_key=key, **options)
+            return begin(
+                x,
+                0,
+                step_size=0.5 * len(x) ** -0.25,
+                adapt_step_size=False,
+                adapt_mass_matrix=False,
+                rng_key=key,
+            )
 
         def step(state: Any) -> tuple[Any, dict[str, Array]]:
             state = transition(state)
+            # NumPyro restarts its tuning in the last tenth of warm-up, which here is too short.
+            rate = (state.i <= WARMUP) * 4 / (4 + state.i)
+            miss = (state.accept_prob - target_accept) / (2 * (1 - target_accept)) ** 0.5
+            size = state.adapt_state.step_size * jnp.exp(rate * miss)
+            state = state._replace(adapt_state=state.adapt_state._replace(step_size=size))
             return state, {
                 "x": state.z,
                 "diverging": state.diverging,

@@ -122,12 +122,16 @@ class LinkCosts:
         return Moves.of(-_record("cost", "link", cost)[network.to_link])
 
 
+class _HalfNormal(dist.HalfNormal):
+    support = dist.constraints.softplus_positive
+
+
 @dataclass(frozen=True)
 class TabularRewards:
     """Independent rewards in a tabular MDP, of either sign.
 
-    Without discounting, a reward that could be collected for ever must be negative, and gets about
-    the mean and sd of the negative half of the same Gaussian.
+    Without discounting, a reward that could be collected for ever must be negative, and has the
+    negative half of the same Gaussian.
 
     Attributes:
         sd: The prior sd.
@@ -146,9 +150,13 @@ class TabularRewards:
         if self.on == "state":
             negative = mdp.transitions.T @ negative > 0
         plate = "state" if self.on == "state" else "move"
-        mean, sd = np.where(negative, -0.8, 0) * self.sd, np.where(negative, 0.6, 1) * self.sd
-        raw = _normal("raw_reward", plate, len(negative), mean, sd)
-        reward = _record("reward", plate, jnp.where(negative, -softplus(-raw), raw))
+        reward = jnp.zeros(len(negative))
+        if size := int(negative.sum()):
+            with numpyro.plate(f"costly_{plate}", size):
+                reward = reward.at[negative].set(-numpyro.sample("cost", _HalfNormal(self.sd)))
+        if size := int((~negative).sum()):
+            reward = reward.at[~negative].set(_normal("gain", f"free_{plate}", size, 0.0, self.sd))
+        _record("reward", plate, reward)
         if self.on == "state":
             step = mdp.transitions.tocoo()
             reward = jnp.zeros(mdp.allowed.size).at[step.row].add(step.data * reward[step.col])
