@@ -148,11 +148,15 @@ class CorrectedCurvature:
             return (gradient(step) - gradient(-step)) / 2 * np.sqrt(bend)
 
         measured = np.array([measure(direction) for direction in self._along])
+        measured = measured if np.isfinite(measured).all() else believed
         inner = self._along @ measured.T
         values, vectors = linalg.eigh((inner + inner.T) / 2)
-        values = np.maximum(values, np.clip((vectors.T @ self._along) ** 2 @ floor, 1e-4, 1))
-        self._update = (vectors / np.sqrt(values)) @ vectors.T @ believed
-        self._update -= (vectors / values) @ vectors.T @ measured
+        self._along, believed, measured = (vectors.T @ x for x in (self._along, believed, measured))
+        least = np.clip(self._along**2 @ floor, 1e-4, 1)[:, None]
+        values = np.maximum(values[:, None], least)
+        # Where the measurement is below the floor, its coupling to the rest is no better.
+        measured = np.where(values > least, measured, least * believed)
+        self._update = believed / np.sqrt(values) - measured / values
 
     def colour(self, x: np.ndarray) -> np.ndarray:
         return self._correct(self.base.colour(x))

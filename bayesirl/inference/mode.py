@@ -81,6 +81,7 @@ def find_mode(
     enough = 0.01 * len(target.start) if rough else negligible_gain(len(target.start))
     z, first_scales = _trusting_start(target, information), dict(target.scales)
     history: list[float] = []
+    rng = np.random.default_rng(0)
     settled = not target.tunable
     with progress("finding the mode", unit="round") as bar:
         for _ in range(rounds):
@@ -89,6 +90,12 @@ def find_mode(
                 precision = information.prior_precision(z)
                 settled = _tune_scales(target, first_scales, z, curvature, precision) < 0.03
             z, value, gain = descend(target.value_and_grad, z, curvature, 30)
+            if gain < enough / 100:
+                # A line search also stalls where many routes tie, so look again from nearby.
+                nearby = z + curvature.colour(rng.normal(0, 0.5, len(z)))
+                other, lower, _ = descend(target.value_and_grad, nearby, curvature, 30)
+                if value - lower > enough:
+                    z, value, gain = other, lower, value - lower
             history.append(-value)
             bar.update()
             if np.isnan(value) or (settled and gain < enough):
