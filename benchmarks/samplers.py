@@ -41,9 +41,9 @@ def report(name, costs, began, ended, note):
 
 began, sampler = time.perf_counter(), Sampler(target, TARGET_ACCEPT)
 sampler.start(approximate(target, Fisher(target, problem), 0).gaussian, 1, 0)
-costs_of(sampler.run(1).z[0].repeat(1000, 0))
+costs_of(sampler.run(1).z[0].repeat(2000, 0))
 ended = time.perf_counter()
-chain = sampler.run(1000)
+chain = sampler.run(2000)
 note = f"{chain.statistics['n_steps'].mean():.0f} steps a draw"
 ours = report("preconditioned NUTS", costs_of(chain.z[0]), began, ended, note)
 

@@ -90,7 +90,9 @@ def test_the_default_model_simulates_only_allowed_actions(city):
     assert (problem.planner.options[problem.planner.decision, draws["actions"]] >= 0).all()
 
 
-def test_the_librarys_nuts_is_exact_and_its_gaussian_is_close():
+@pytest.mark.parametrize("small", [0, 500])
+def test_the_librarys_nuts_is_exact_and_its_gaussian_is_close(small, monkeypatch):
+    monkeypatch.setattr(DenseCurvature, "SMALL", small)
     exact, close = (
         bi.fit_routes(NETWORK, TRIPS, rewards=toll_road, beta=BETA, inference=i)
         for i in ("nuts", "laplace")

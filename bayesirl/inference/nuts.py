@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from numpyro.infer.hmc import hmc
 
+from bayesirl.inference.curvature import DenseCurvature
 from bayesirl.inference.laplace import Gaussian
 from bayesirl.inference.progress import progress
 from bayesirl.inference.target import Target
@@ -32,9 +33,14 @@ class Sampler:
     """Chains that run on all cores and can be continued. Warm-up only has to find a step size."""
 
     def __init__(self, target: Target, target_accept: float) -> None:
-        begin, transition = hmc(lambda x: target.potential(self._unwhiten(x)))
+        def whitened(centre: Array, matrix: Array | None) -> Callable[[Array], Array]:
+            if matrix is None:
+                return lambda x: target.potential(centre + self._colour(x))
+            return lambda x: target.potential(centre + x @ matrix)
 
-        def initial(key: Array) -> Any:
+        begin, transition = hmc(potential_fn_gen=whitened)
+
+        def initial(key: Array, frame: Any) -> Any:
             x = jax.random.normal(jax.random.fold_in(key, 1), target.start.shape)
             return begin(
                 x,
@@ -42,11 +48,12 @@ class Sampler:
                 step_size=0.5 * len(x) ** -0.25,
                 adapt_step_size=False,
                 adapt_mass_matrix=False,
+                model_args=frame,
                 rng_key=key,
             )
 
-        def step(state: Any) -> tuple[Any, dict[str, Array]]:
-            state = transition(state)
+        def step(state: Any, frame: Any) -> tuple[Any, dict[str, Array]]:
+            state = transition(state, frame)
             # NumPyro restarts its tuning in the last tenth of warm-up, which here is too short.
             rate = (state.i <= WARMUP) * 4 / (4 + state.i)
             miss = (state.accept_prob - target_accept) / (2 * (1 - target_accept)) ** 0.5
@@ -67,7 +74,11 @@ class Sampler:
     def start(self, gaussian: Gaussian, chains: int, seed: int) -> None:
         """Begin new chains, from draws of the Gaussian."""
         self._gaussian, self._warmup = gaussian, WARMUP
-        self._states = [*map(self._initial, jax.random.split(jax.random.key(seed), chains))]
+        size = len(gaussian.centre)
+        matrix = gaussian.curvature.colour(np.eye(size)) if size <= DenseCurvature.SMALL else None
+        self._frame = jax.device_put((gaussian.centre, matrix))
+        keys = jax.random.split(jax.random.key(seed), chains)
+        self._states = [self._initial(key, self._frame) for key in keys]
 
     def run(self, draws: int) -> Chains:
         """The next draws of every chain, after any warm-up that is still due."""
@@ -77,7 +88,7 @@ class Sampler:
             rows: list[Any] = []
             with jax.enable_x64():
                 while len(rows) < skipped + draws and not stop.is_set():
-                    self._states[chain], row = self._step(self._states[chain])
+                    self._states[chain], row = self._step(self._states[chain], self._frame)
                     rows.append(jax.device_get(row))
                     bar.update()
             return _stack(rows[skipped:])
@@ -91,20 +102,18 @@ class Sampler:
         offsets = [self._gaussian.curvature.colour(chain) for chain in found.pop("x")]
         return Chains(self._gaussian.centre + np.stack(offsets), found)
 
-    def _unwhiten(self, x: Array) -> Array:
-        def on_host(function: Callable[[np.ndarray], np.ndarray], x: Array) -> Array:
-            shape = jax.ShapeDtypeStruct(x.shape, x.dtype)
-            return bridge.call(lambda out, value: np.copyto(out, function(value)), [shape], x)[0]
+    def _colour(self, x: Array) -> Array:
+        """The Gaussian's own products, for a matrix that is too large to multiply by in full."""
 
-        def forward(x: np.ndarray) -> np.ndarray:
-            return self._gaussian.centre + self._gaussian.curvature.colour(x)
+        def on_host(method: str, x: Array) -> Array:
+            def fill(out: np.ndarray, value: np.ndarray) -> None:
+                out[:] = getattr(self._gaussian.curvature, method)(value)
 
-        def backward(gradient: np.ndarray) -> np.ndarray:
-            return self._gaussian.curvature.colour_transposed(gradient)
+            return bridge.call(fill, [jax.ShapeDtypeStruct(x.shape, x.dtype)], x)[0]
 
-        unwhiten = jax.custom_vjp(lambda x: on_host(forward, x))
-        unwhiten.defvjp(lambda x: (unwhiten(x), None), lambda _, g: (on_host(backward, g),))
-        return unwhiten(x)
+        colour = jax.custom_vjp(lambda x: on_host("colour", x))
+        colour.defvjp(lambda x: (colour(x), None), lambda _, g: (on_host("colour_transposed", g),))
+        return colour(x)
 
 
 def _stack(rows: list[Any]) -> Any:

@@ -153,7 +153,10 @@ class TabularRewards:
         reward = jnp.zeros(len(negative))
         if size := int(negative.sum()):
             with numpyro.plate(f"costly_{plate}", size):
-                reward = reward.at[negative].set(-numpyro.sample("cost", _HalfNormal(self.sd)))
+                # In small units softplus bends only near zero, so ridges stay straight.
+                unit = self.sd / 25
+                cost = unit * numpyro.sample("scaled_cost", _HalfNormal(self.sd / unit))
+                reward = reward.at[negative].set(-cost)
         if size := int((~negative).sum()):
             reward = reward.at[~negative].set(_normal("gain", f"free_{plate}", size, 0.0, self.sd))
         _record("reward", plate, reward)
