@@ -21,6 +21,7 @@ from bayesirl.inference.policy_walk import policy_walk
 from bayesirl.inference.posterior import TARGET_ACCEPT, approximate
 from bayesirl.inference.target import Target
 from bayesirl.models import Moves, rbirl
+from bayesirl.models.rewards import _SoftlyPositive
 
 jax.config.update("jax_enable_x64", True)
 world = bi.envs.GridWorld(12)
@@ -48,9 +49,15 @@ note = f"{chain.statistics['n_steps'].mean():.0f} steps a draw"
 ours = report("preconditioned NUTS", costs_of(chain.z[0]), began, ended, note)
 
 
+class LogCost(dist.TransformedDistribution):
+    """Declaring a cost positive makes NumPyro sample its log."""
+
+    support = dist.constraints.positive
+
+
 def log_costs(problem):
-    """The default prior, on costs that NumPyro samples as logs."""
-    prior = dist.HalfNormal(10.0).expand([int(inner.sum())])
+    raw = _SoftlyPositive(5.0, 7.0).expand([int(inner.sum())])
+    prior = LogCost(raw, dist.transforms.SoftplusTransform())
     reward = jnp.zeros(len(inner)).at[inner].set(-numpyro.sample("cost", prior))
     reward = reward.at[~inner].set(numpyro.sample("exit", dist.Normal(0.0, 10.0).expand([2])))
     return Moves.of(reward[world.mdp.transitions.indices])
@@ -58,7 +65,7 @@ def log_costs(problem):
 
 began = time.perf_counter()
 mcmc = MCMC(
-    NUTS(partial(rbirl, rewards=log_costs)), num_warmup=200, num_samples=200, progress_bar=False
+    NUTS(partial(rbirl, rewards=log_costs)), num_warmup=200, num_samples=600, progress_bar=False
 )
 mcmc.warmup(jax.random.key(0), problem, problem.actions, extra_fields=["num_steps"])
 ended = time.perf_counter()

@@ -7,11 +7,12 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import special
+from scipy import integrate, special, stats
 
 import bayesirl as bi
 from bayesirl.envs import Demonstrations, GridWorld, TabularMDP, simulate_agents
 from bayesirl.experiments.metrics import auc
+from bayesirl.models.rewards import _SoftlyPositive
 from bayesirl.planning.tabular import TabularPlanner, optimal_q
 
 # 0 ⇄ 1 by action 0; action 1 leads to the terminal states 2 and 3.
@@ -123,6 +124,25 @@ def test_positive_rewards_two_terminals_and_lingering_fit(tmp_path, discount):
     assert np.isfinite(scores).all(axis=None)
     np.testing.assert_array_equal(scores.loc["60"], scores.loc["61"])
     np.testing.assert_allclose(scores["reliability"], run.trips["reliability"])
+
+
+def test_the_prior_on_costs_samples_its_own_density(x64):
+    prior, grid = _SoftlyPositive(5.0, 7.0), np.linspace(-8, 60, 6801)
+    cdf = integrate.cumulative_trapezoid(np.exp(prior.log_prob(grid)), grid, initial=0)
+    draws = prior.sample(jax.random.key(0), (4000,))
+    assert cdf[-1] == pytest.approx(1)
+    assert stats.kstest(draws, lambda x: np.interp(x, grid, cdf)).pvalue > 0.001
+    assert abs(draws.mean() - prior.mean) < 4 * stats.sem(draws)
+
+
+def test_a_start_where_every_action_ties_is_left_behind():
+    mdp = TabularMDP.from_gymnasium(gym.make("CliffWalking-v1"))
+    trips = simulate_agents(mdp, optimal_q(mdp), np.ones(50), np.random.default_rng(0))
+    run = bi.fit_mdp(
+        trips, rewards=bi.models.TabularRewards(on="action"), inference="mode", draws=20
+    )
+    uniform = np.log(0.25) * run.trips["steps"].mean()
+    assert run.converged and run.score(trips)["log_prob"].mean() > uniform
 
 
 def test_the_grid_is_a_gymnasium_env():

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -17,6 +18,8 @@ import numpyro.distributions as dist
 import pandas as pd
 from jax import Array
 from jax.nn import softplus
+from jax.scipy.special import log_ndtr
+from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 from numpyro.distributions.constraints import positive
 
@@ -122,16 +125,42 @@ class LinkCosts:
         return Moves.of(-_record("cost", "link", cost)[network.to_link])
 
 
-class _HalfNormal(dist.HalfNormal):
-    support = dist.constraints.softplus_positive
+class _SoftlyPositive(dist.Distribution):
+    """N(loc, scale²) cut off at zero, plus N(0, 1).
+
+    Under softplus a plain Gaussian leaves a wide, flat foot at zero cost, which NUTS crosses
+    slowly. A half-normal has next to no curvature there, which the Gaussian approximation needs.
+    """
+
+    support = dist.constraints.real
+    pytree_data_fields = ("loc", "scale")
+
+    def __init__(self, loc: float, scale: float) -> None:
+        self.loc, self.scale = loc, scale
+        super().__init__(validate_args=False)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        cut, noise = jax.random.split(key)
+        positive = dist.TruncatedNormal(self.loc, self.scale, low=0.0).sample(cut, sample_shape)
+        return positive + jax.random.normal(noise, sample_shape)
+
+    def log_prob(self, value: Array) -> Array:
+        sd = (self.scale**2 + 1) ** 0.5
+        kept = log_ndtr((self.loc + value * self.scale**2) / (sd * self.scale))
+        return norm.logpdf(value, self.loc, sd) + kept - log_ndtr(self.loc / self.scale)
+
+    @property
+    def mean(self) -> Array:
+        ratio = self.loc / self.scale
+        return self.loc + self.scale * norm.pdf(ratio) / norm.cdf(ratio)
 
 
 @dataclass(frozen=True)
 class TabularRewards:
     """Independent rewards in a tabular MDP, of either sign.
 
-    Without discounting, a reward that could be collected for ever must be negative, and has the
-    negative half of the same Gaussian.
+    Without discounting, a reward that could be collected for ever must be negative, and has about
+    the mean and sd of the negative half of the same Gaussian.
 
     Attributes:
         sd: The prior sd.
@@ -153,10 +182,8 @@ class TabularRewards:
         reward = jnp.zeros(len(negative))
         if size := int(negative.sum()):
             with numpyro.plate(f"costly_{plate}", size):
-                # In small units softplus bends only near zero, so ridges stay straight.
-                unit = self.sd / 25
-                cost = unit * numpyro.sample("scaled_cost", _HalfNormal(self.sd / unit))
-                reward = reward.at[negative].set(-cost)
+                raw = numpyro.sample("raw_cost", _SoftlyPositive(5.0, 7.0))
+                reward = reward.at[negative].set(-self.sd / 10 * softplus(raw))
         if size := int((~negative).sum()):
             reward = reward.at[~negative].set(_normal("gain", f"free_{plate}", size, 0.0, self.sd))
         _record("reward", plate, reward)
