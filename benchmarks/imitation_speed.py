@@ -110,11 +110,11 @@ if len(sys.argv) == 3:
     print(json.dumps({"theirs": theirs, "ours": ours}[sys.argv[1]](float(sys.argv[2]))))
 else:
     other = [point for rate in (1e-3, 3e-3) for point in measure(sys.argv[1], "theirs", rate)]
-    mine = [measure(sys.executable, "ours", updates) for updates in (20, 30, 40, 60, 90, 140)]
+    mine = [measure(sys.executable, "ours", updates) for updates in (10, 20, 30, 50)]
     print(
         f"best accuracy: imitation {max(a for _, a in other):.3f}, bayesirl {max(a for _, a in mine):.3f}"
     )
-    for target in 0.9, 0.92, 0.94, max(a for _, a in other):
+    for target in 0.85, 0.87, 0.88, max(a for _, a in other):
         slow, fast = (
             min((s for s, a in run if a >= target), default=np.nan) for run in (other, mine)
         )

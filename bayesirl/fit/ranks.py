@@ -130,6 +130,7 @@ def fit_ranks(
             "length_only_accuracy": None if by_length is None else max(by_length, 1 - by_length),
         },
     ).with_trunk(trunk)
+    vars(run)["network"] = network  # Already compiled.
     run.tables["episodes"] = run.score(rankings.episodes)
     return run
 

@@ -1,7 +1,9 @@
 """Training a reward network with Optax, stopped on rankings of episodes that it has not seen."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import jax
@@ -105,10 +107,8 @@ def train(
     def check(values: Any, batch: Batch, ranks: Array) -> tuple[Array, dict[str, Array]]:
         weighted, others = with_weights(values)
         sites = constrain_fn(weighted, (batch, ranks), {}, others, return_deterministic=True)
-        ranked = handlers.trace(handlers.substitute(weighted, sites)).get_trace(batch, ranks)[
-            "ranks"
-        ]
-        return jnp.mean(ranked["fn"].log_prob(ranks)), sites
+        trace = handlers.trace(handlers.substitute(weighted, sites)).get_trace(batch, ranks)
+        return jnp.mean(trace["ranks"]["fn"].log_prob(ranks)), sites
 
     budget = batches.FRAMES if encoder.frame else batches.STEPS
     layout = validation.sample(validation.share_within(6 * budget, rng), rng)
@@ -116,8 +116,14 @@ def train(
     values, state = start, jax.jit(optimiser.init)(start)
     history: list[float] = []
     last_progress, to_beat = 0, -np.inf
+    stream = batches.minibatches(fitted, encoder, rng)
+    first = next(stream)
+    # Compiling is much of a short fit, so the two functions compile side by side.
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(update.lower(values, state, *first).compile)
+        check(values, *held)
     with progress("training", unit="update") as bar:
-        for done, (batch, ranks) in enumerate(batches.minibatches(fitted, encoder, rng)):
+        for done, (batch, ranks) in enumerate(chain([first], stream)):
             if done % CHECK_EVERY == 0 or done == settings.updates:
                 score, sites = check(values, *held)
                 if not history or score > max(history):
