@@ -110,7 +110,7 @@ if len(sys.argv) == 3:
     print(json.dumps({"theirs": theirs, "ours": ours}[sys.argv[1]](float(sys.argv[2]))))
 else:
     other = [point for rate in (1e-3, 3e-3) for point in measure(sys.argv[1], "theirs", rate)]
-    mine = [measure(sys.executable, "ours", updates) for updates in (10, 20, 30, 50)]
+    mine = [measure(sys.executable, "ours", updates) for updates in (10, 20, 30, 35, 40, 50)]
     print(
         f"best accuracy: imitation {max(a for _, a in other):.3f}, bayesirl {max(a for _, a in mine):.3f}"
     )

@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import gymnasium as gym
 import jax
@@ -12,6 +13,9 @@ from scipy import integrate, special, stats
 import bayesirl as bi
 from bayesirl.envs import Demonstrations, GridWorld, TabularMDP, simulate_agents
 from bayesirl.experiments.metrics import auc
+from bayesirl.inference.fisher import Fisher
+from bayesirl.inference.mode import find_mode
+from bayesirl.inference.target import Target
 from bayesirl.models.rewards import _SoftlyPositive
 from bayesirl.planning.tabular import TabularPlanner, optimal_q
 
@@ -135,14 +139,13 @@ def test_the_prior_on_costs_samples_its_own_density(x64):
     assert abs(draws.mean() - prior.mean) < 4 * stats.sem(draws)
 
 
-def test_a_start_where_every_action_ties_is_left_behind():
+def test_a_start_where_every_action_ties_is_left_behind(x64):
     mdp = TabularMDP.from_gymnasium(gym.make("CliffWalking-v1"))
     trips = simulate_agents(mdp, optimal_q(mdp), np.ones(50), np.random.default_rng(0))
-    run = bi.fit_mdp(
-        trips, rewards=bi.models.TabularRewards(on="action"), inference="mode", draws=20
-    )
-    uniform = np.log(0.25) * run.trips["steps"].mean()
-    assert run.converged and run.score(trips)["log_prob"].mean() > uniform
+    problem, rewards = bi.Problem.of(trips), bi.models.TabularRewards(on="action")
+    target = Target(partial(bi.models.rbirl, rewards=rewards), problem, problem.actions)
+    mode = find_mode(target, Fisher(target, problem))
+    assert mode.converged and mode.log_density[-1] > 100 - target.value_and_grad(target.start)[0]
 
 
 def test_the_grid_is_a_gymnasium_env():
