@@ -17,7 +17,7 @@ from scipy.sparse import csgraph
 import bayesirl as bi
 from bayesirl.fit.memory import estimate
 
-# Trips start within this cost of their destination, which makes them about 20 links long.
+# Trips start within this cost of their destination, which makes them a few dozen links at most.
 REACH = 65
 
 

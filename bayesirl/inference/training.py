@@ -1,9 +1,7 @@
 """Training a reward network with Optax, stopped on rankings of episodes that it has not seen."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import jax
@@ -116,14 +114,8 @@ def train(
     values, state = start, jax.jit(optimiser.init)(start)
     history: list[float] = []
     last_progress, to_beat = 0, -np.inf
-    stream = batches.minibatches(fitted, encoder, rng)
-    first = next(stream)
-    # Compiling is much of a short fit, so the two functions compile side by side.
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(update.lower(values, state, *first).compile)
-        check(values, *held)
     with progress("training", unit="update") as bar:
-        for done, (batch, ranks) in enumerate(chain([first], stream)):
+        for done, (batch, ranks) in enumerate(batches.minibatches(fitted, encoder, rng)):
             if done % CHECK_EVERY == 0 or done == settings.updates:
                 score, sites = check(values, *held)
                 if not history or score > max(history):
