@@ -102,11 +102,15 @@ def make_batch(rankings: Rankings, encoder: Encoder, layout: Layout, room: int =
     return Batch(Steps(*encoder(rankings.episodes, steps)), span, layout.slots)
 
 
+def step_budget(encoder: Encoder) -> int:
+    return FRAMES if encoder.frame else STEPS
+
+
 def minibatches(
     arranger: Arranger, encoder: Encoder, rng: np.random.Generator
 ) -> Iterator[tuple[Batch, np.ndarray]]:
     """Batches and their ranks, for ever. When all the steps fit in one, it is always that one."""
-    budget = FRAMES if encoder.frame else STEPS
+    budget = step_budget(encoder)
     if len(cover((layout := arranger.layout()).span)[0]) <= 2 * budget:
         whole = make_batch(arranger.rankings, encoder, layout), layout.ranks
         while True:

@@ -64,10 +64,6 @@ class Fisher:
         self._pull_lanes = target.compile(lambda z, x: jax.vmap(jax.vjp(moves, z)[1], 1)(x)[0])
         self._prior = target.compile(_jacobian_times(jax.grad(target.prior_potential)))
 
-    def prior_precision(self, z: np.ndarray) -> np.ndarray:
-        """The diagonal of the prior's curvature, for parameters whose priors are independent."""
-        return np.asarray(self._prior(z, np.ones((1, self.size))))[0]
-
     def __call__(self, z: np.ndarray) -> Curvature:
         """The curvature if each group's α were known."""
         return self._curvature(z, self._root(z))
@@ -89,7 +85,9 @@ class Fisher:
         def gradient(step: np.ndarray) -> np.ndarray:
             return self.target.mean_value_and_grad(z + offsets + step)[1]
 
-        return CorrectedCurvature(known, np.array(directions), gradient, self.prior_precision(z))
+        return CorrectedCurvature(
+            known, np.array(directions), gradient, self.target.prior_precision(z)
+        )
 
     def _curvature(self, z: np.ndarray, root: sparse.csr_array) -> Curvature:
         if self.size <= DENSE_LIMIT:
@@ -98,7 +96,7 @@ class Fisher:
             information = jacobian @ (root.T @ root) @ jacobian.T
             return DenseCurvature((information + self._as_matrix(self._prior, z)).toarray())
 
-        diagonal, probe = self.prior_precision(z), np.cos(np.arange(self.size))[None]
+        diagonal, probe = self.target.prior_precision(z), np.cos(np.arange(self.size))[None]
         if not np.allclose(diagonal * probe, self._prior(z, probe)):
             raise InputError(f"beyond {DENSE_LIMIT} parameters, their priors must be independent")
         cuts = np.linspace(0, root.shape[0], 2 + (root.nnz > 100_000), dtype=int).tolist()

@@ -37,13 +37,10 @@ class LastLayerHessian:
             )  # type: ignore[return-value]
 
         self._information = target.compile(information)
-        self.prior_precision = target.compile(
-            lambda z: jax.jvp(jax.grad(target.prior_potential), (z,), (jnp.ones_like(z),))[1]
-        )
 
     def __call__(self, z: np.ndarray) -> DenseCurvature:
         """The curvature in the weights, and the prior's alone in the other sites."""
-        precision, weight = np.diag(self.prior_precision(z)), self.target.positions["weight"]
+        precision, weight = np.diag(self.target.prior_precision(z)), self.target.positions["weight"]
         precision[np.ix_(weight, weight)] += self._information(z)
         return DenseCurvature(precision)
 
@@ -57,5 +54,5 @@ class LastLayerHessian:
             self(z),
             directions,
             lambda step: self.target.mean_value_and_grad(z + offsets + step)[1],
-            self.prior_precision(z),
+            self.target.prior_precision(z),
         )

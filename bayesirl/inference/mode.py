@@ -22,8 +22,6 @@ class Information(Protocol):
 
     def marginal(self, z: np.ndarray, offsets: np.ndarray) -> Curvature | CorrectedCurvature: ...
 
-    def prior_precision(self, z: np.ndarray) -> np.ndarray: ...
-
 
 @dataclass(frozen=True)
 class Mode:
@@ -87,8 +85,7 @@ def find_mode(
         for _ in range(rounds):
             curvature = information(z)
             if history and not settled:
-                precision = information.prior_precision(z)
-                settled = _tune_scales(target, first_scales, z, curvature, precision) < 0.03
+                settled = _tune_scales(target, first_scales, z, curvature) < 0.03
             z, value, gain = descend(target.value_and_grad, z, curvature, 30)
             if gain < enough / 100:
                 # A line search also stalls where many routes tie, so look again from nearby.
@@ -111,10 +108,11 @@ def _trusting_start(target: Target, information: Information) -> np.ndarray:
     """
     z, beta = target.start.copy(), target.positions.get("beta", np.empty(0, int))
     z[beta] += 1.5
+    is_beta = np.isin(np.arange(len(z)), beta)
 
     def held(point: np.ndarray) -> tuple[Any, np.ndarray]:
         value, gradient = target.value_and_grad(point)
-        return value, np.where(np.isin(np.arange(len(z)), beta), 0, gradient)
+        return value, np.where(is_beta, 0, gradient)
 
     return descend(held, z, information(z), 30)[0]
 
@@ -124,12 +122,12 @@ def _tune_scales(
     first: dict[str, np.ndarray],
     z: np.ndarray,
     curvature: Curvature,
-    precision: np.ndarray,
 ) -> float:
     """MacKay's (1992) update of each parameter `<site>_sd`; returns the largest log change.
 
     The new variance is the effects' sum of squares over the number that the data determine.
     """
+    precision = target.prior_precision(z)
     sites = [target.positions[name.removesuffix("_sd")] for name in target.tunable]
     rng, probes, change = np.random.default_rng(0), np.zeros((16, len(z))), 0.0
     for i, probe in enumerate(probes):

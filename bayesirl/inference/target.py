@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
@@ -116,6 +117,15 @@ class Target:
     def value_and_grad(self) -> Callable[[Any], tuple[Array, Array]]:
         """The compiled potential and its gradient."""
         return self.compile(jax.value_and_grad(self.potential))
+
+    @cached_property
+    def _prior_times_ones(self) -> Callable[[Any], Array]:
+        slope = jax.grad(self.prior_potential)
+        return self.compile(lambda z: jax.jvp(slope, (z,), (jnp.ones_like(z),))[1])
+
+    def prior_precision(self, z: np.ndarray) -> np.ndarray:
+        """The diagonal of the prior's curvature, for parameters whose priors are independent."""
+        return np.asarray(self._prior_times_ones(z))
 
     def mean_value_and_grad(self, points: np.ndarray) -> tuple[float, np.ndarray]:
         values, gradients = zip(*map(self.value_and_grad, points), strict=True)

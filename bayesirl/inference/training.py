@@ -108,7 +108,7 @@ def train(
         trace = handlers.trace(handlers.substitute(weighted, sites)).get_trace(batch, ranks)
         return jnp.mean(trace["ranks"]["fn"].log_prob(ranks)), sites
 
-    budget = batches.FRAMES if encoder.frame else batches.STEPS
+    budget = batches.step_budget(encoder)
     layout = validation.sample(validation.share_within(6 * budget, rng), rng)
     held = jax.device_put((batches.make_batch(validation.rankings, encoder, layout), layout.ranks))
     values, state = start, jax.jit(optimiser.init)(start)
