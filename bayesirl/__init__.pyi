@@ -2,6 +2,7 @@ from . import envs as envs
 from . import inference as inference
 from . import models as models
 from .data.episodes import read_episodes as read_episodes
+from .data.minari import write_minari as write_minari
 from .data.networks import read_network as read_network
 from .data.rankings import read_rankings as read_rankings
 from .data.rollouts import episodes_from_arrays as episodes_from_arrays
@@ -13,5 +14,13 @@ from .fit.trips import fit_mdp as fit_mdp
 from .fit.trips import fit_routes as fit_routes
 from .inference.em import EM as EM
 from .inference.training import Training as Training
+from .planning.learner import TRPO as TRPO
+from .planning.learner import train_policy as train_policy
+from .planning.policy import Policy as Policy
 from .planning.problem import Problem as Problem
+from .planning.recording import record as record
+from .results.field import plot_reward_field as plot_reward_field
+from .results.field import reward_field as reward_field
 from .results.loading import load as load
+from .results.wrappers import LearnedReward as LearnedReward
+from .results.wrappers import VectorLearnedReward as VectorLearnedReward

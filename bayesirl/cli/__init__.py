@@ -5,18 +5,20 @@ import sys
 import warnings
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from bayesirl.cli import ranks, routes
+from bayesirl.cli import experiment, policy, ranks, routes
 from bayesirl.cli.common import Overwrite, Seed, command_group, finish
-from bayesirl.errors import InputError
+from bayesirl.errors import CellError, InputError
 from bayesirl.results.folder import check_destination
 
 app = command_group("Bayesian reward learning from imperfect behaviour.")
 app.add_typer(routes.app, name="routes")
 app.add_typer(ranks.app, name="ranks")
+app.add_typer(policy.app, name="policy")
+app.add_typer(experiment.app, name="experiment")
 
 
 @app.command()
@@ -38,19 +40,6 @@ def demo(
     finish(run, out, overwrite)
 
 
-@app.command()
-def experiment(
-    name: Annotated[Literal["calibration"], typer.Argument(metavar="NAME", help="calibration.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Parts already there are kept.")],
-    simulations: Annotated[int, typer.Option(min=20, help="Problems for each method.")] = 200,
-    seed: Seed = 0,
-) -> None:
-    """Run an experiment, and print its tables."""
-    from bayesirl.experiments import calibration
-
-    print(calibration.run(out, simulations, seed))
-
-
 def main() -> None:
     """Exits with 2 for bad input, 3 for a fit that did not converge, and 1 for a system error."""
     for stream in sys.stdout, sys.stderr:
@@ -60,6 +49,6 @@ def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         app()
-    except (InputError, OSError) as error:
+    except (InputError, OSError, CellError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

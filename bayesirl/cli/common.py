@@ -18,6 +18,11 @@ Seed = Annotated[
 ]
 Preset = Annotated[Literal["paper"] | None, typer.Option(help="The method as published.")]
 Draws = Annotated[int | None, typer.Option(min=20, help="Posterior draws to keep.")]
+Steps = Annotated[int, typer.Option(min=1, help="Of the simulator, for each policy.")]
+Pixels = Annotated[
+    bool | None,
+    typer.Option("--pixels/--ram", help="What Breakout's policy sees. By default pixels on a GPU."),
+]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder written by `fit`.")]
 
 

@@ -48,8 +48,8 @@ def fit(
         Literal["gr-irl", "t-rex"], typer.Option(help="T-REX has no noise.")
     ] = "gr-irl",
     reward: Annotated[
-        Literal["linear", "mlp", "cnn"] | None,
-        typer.Option(help="By default mlp, or cnn for frames."),
+        Literal["linear", "quadratic", "mlp", "cnn"] | None,
+        typer.Option(help="By default mlp; cnn for frames; quadratic with --snippets."),
     ] = None,
     inference: Annotated[
         Literal["laplace", "nuts", "point"] | None,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 
 from bayesirl.envs.episodes import Episodes
@@ -60,7 +61,7 @@ class Encoder:
 
     def __call__(
         self, episodes: Episodes, steps: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray | None]:
+    ) -> tuple[np.ndarray, jax.Array | None]:
         """The features and frames of some steps, in float32."""
         position, rows = (
             {name: i for i, name in enumerate(episodes.names)},
@@ -72,6 +73,12 @@ class Encoder:
         features = np.concatenate(columns, axis=1, dtype=np.float32)
         if not self.frame or episodes.frames is None:
             return features, None
-        frames = episodes.frames[steps].astype(np.float32) / np.float32(self.frame_scale)
-        # The channels are the shorter of the two end axes.
-        return features, np.moveaxis(frames, 1, -1) if self.frame[0] < self.frame[-1] else frames
+        return features, _scaled(episodes.frames[steps], np.float32(self.frame_scale))
+
+
+@jax.jit
+def _scaled(frames: jax.Array, scale: jax.Array) -> jax.Array:
+    """On the device, which is then sent bytes and not floats."""
+    frames = frames.astype(np.float32) / scale
+    # The channels are the shorter of the two end axes.
+    return frames.transpose(0, 2, 3, 1) if frames.shape[1] < frames.shape[-1] else frames

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from bayesirl.data.minari import MINARI, read_minari
 from bayesirl.data.ordering import sort_rows
-from bayesirl.data.rollouts import ARRAY_SUFFIXES, MINARI, read_arrays, read_minari
+from bayesirl.data.rollouts import ARRAY_SUFFIXES, episodes_from_arrays, read_arrays
 from bayesirl.data.tables import Source, Table, read_table
-from bayesirl.envs.episodes import Episodes
+from bayesirl.envs.episodes import Episodes, Recording
 
 if TYPE_CHECKING:
     from minari import MinariDataset
@@ -22,15 +23,19 @@ TERMINAL = ("terminated", "terminal")
 NOT_FEATURES = ("episode", "step", *TERMINAL, "truncated", "timeout")
 
 
-def read_episodes(source: "Source | Episodes | MinariDataset") -> Episodes:
+def read_episodes(source: "Source | Episodes | list[Recording] | MinariDataset") -> Episodes:
     """Read episodes from a table, an imitation or D4RL file, or a Minari data set.
 
     Args:
         source: A DataFrame, CSV or Parquet file of `episode`, optional `step`, then features; an
-            `.npz`, `.h5` or `.hdf5` file; or a Minari data set, its folder, or `minari:ID`.
+            `.npz`, `.h5` or `.hdf5` file; or a Minari data set, its folder, or `minari:ID`; or
+            what `record` gives.
     """
     if isinstance(source, Episodes):
         return source
+    if isinstance(source, list) and source and all(isinstance(one, Recording) for one in source):
+        observations, actions, rewards, terminated = zip(*source, strict=True)
+        return episodes_from_arrays(observations, actions, rewards=rewards, terminated=terminated)
     if isinstance(source, str | os.PathLike):
         if str(source).startswith(MINARI) or Path(source).expanduser().is_dir():
             return read_minari(source)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from bayesirl.data.graphs import from_graphml, from_networkx, name_links
 from bayesirl.data.tables import Source, Table, as_text, read_table
-from bayesirl.envs.network import RoadNetwork
+from bayesirl.envs.network import MEASURES, RoadNetwork
 from bayesirl.errors import InputError
 
 if TYPE_CHECKING:
@@ -46,8 +46,8 @@ def read_network(
     ids = pd.Index(table.ids("link", unique=True), name="link")
     has_ends = turns is None or "u" in table or "v" in table
     ends = {end: table.ids(end) for end in "uv"} if has_ends else {}
-    attributes = _attributes(table, ("link", "u", "v"), measures=("length", "travel_time"))
-    for column in ("length", "travel_time"):
+    attributes = _attributes(table, ("link", "u", "v"), measures=MEASURES)
+    for column in MEASURES:
         if column in attributes:
             table.refuse(attributes[column] < 0, column, "is negative")
     links = pd.DataFrame(ends | attributes, index=table.frame.index).set_axis(ids)

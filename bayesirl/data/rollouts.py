@@ -16,7 +16,6 @@ from bayesirl.envs.episodes import Episodes
 from bayesirl.errors import InputError
 
 ARRAY_SUFFIXES = (".npz", ".h5", ".hdf5")
-MINARI = "minari:"
 # No other entry is ever opened: imitation's `infos` is a pickle.
 IMITATION = ("obs", "acts", "indices", "rews", "terminal")
 D4RL = ("observations", "actions", "rewards", "terminals", "timeouts")
@@ -54,7 +53,7 @@ def episodes_from_arrays(
 
     episodes: list[dict[str, np.ndarray]] = []
     for name, *arrays in zip(text, observations, actions, rewards, strict=True):
-        with _about(f"episode {name!r}"):
+        with about(f"episode {name!r}"):
             episodes.append(_steps(*arrays))
             _check_alike(episodes[-1], episodes[0])
     first_step = np.cumsum([0, *(len(next(iter(parts.values()))) for parts in episodes)])
@@ -72,7 +71,7 @@ def flatten_steps(
 
 def read_arrays(path: str | os.PathLike[str]) -> Episodes:
     """Read an npz or HDF5 file in imitation's layout or in D4RL's."""
-    with _about(path, reading=True), Path(path).expanduser().open("rb") as file:
+    with about(path, reading=True), Path(path).expanduser().open("rb") as file:
         if Path(path).suffix.lower() == ".npz":
             archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
         else:
@@ -90,41 +89,8 @@ def read_arrays(path: str | os.PathLike[str]) -> Episodes:
                     f" (D4RL), or a Minari data set's folder; found {list(archive)[:10]}"
                 )
             data = {key: _load(archive[key]) for key in keys if key in archive}
-    with _about(path):
+    with about(path):
         return split(data)
-
-
-def read_minari(source: Any) -> Episodes:
-    """Read a `MinariDataset`, its folder, or `minari:ID` if that is already on this computer."""
-    is_path = isinstance(source, str | os.PathLike)
-    with _about(source if is_path else "Minari data set", reading=True):
-        episodes = list((_open_minari(source) if is_path else source).iterate_episodes())
-        return episodes_from_arrays(
-            [episode.observations for episode in episodes],
-            [episode.actions for episode in episodes],
-            rewards=[episode.rewards for episode in episodes],
-            terminated=[any(episode.terminations[-1:]) for episode in episodes],
-            ids=[episode.id for episode in episodes],
-        )
-
-
-def _open_minari(source: str | os.PathLike[str]) -> Any:
-    try:
-        from minari import MinariDataset
-        from minari.dataset.minari_storage import MinariStorage
-        from minari.storage import get_dataset_path
-    except ImportError:
-        raise InputError('reading a Minari data set needs `pip install ".[minari]"`') from None
-    name = str(source)
-    folder = Path(get_dataset_path(name[len(MINARI) :]) if name.startswith(MINARI) else name)
-    found = [f for f in (folder / "data", folder) if (f.expanduser() / "metadata.json").is_file()]
-    if not found:
-        raise InputError(f"there is no Minari data set in {folder}, and none is downloaded")
-    # Without the spaces, Minari would import and run whatever code the file names as its env.
-    data = found[0].expanduser()
-    if not {"observation_space", "action_space"} <= set(MinariStorage.read_raw_metadata(data)):
-        raise InputError("its spaces are not recorded; if you trust it, pass the loaded data set")
-    return MinariDataset(data)
 
 
 def _split_imitation(data: dict[str, Any]) -> Episodes:
@@ -280,7 +246,7 @@ def _flatten(
 
 
 @contextmanager
-def _about(place: object, reading: bool = False) -> Iterator[None]:
+def about(place: object, reading: bool = False) -> Iterator[None]:
     """Say where a fault lies. Other libraries raise errors of any type on reading a bad file."""
     try:
         yield

@@ -8,4 +8,5 @@ from .rankings import Rankings as Rankings
 from .reward_field import RewardField as RewardField
 from .simulate import TripSimulator as TripSimulator
 from .simulate import make_city as make_city
+from .tasks import make_task as make_task
 from .trips import Trips as Trips

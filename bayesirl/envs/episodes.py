@@ -2,8 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+
+
+class Recording(NamedTuple):
+    """One episode as it was played: T + 1 observations, and T actions and rewards."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminated: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +49,11 @@ class Episodes:
     @property
     def lengths(self) -> np.ndarray:
         return np.diff(self.first_step)
+
+    @property
+    def spans(self) -> np.ndarray:
+        """[episodes, 2], where each starts and stops among the steps."""
+        return np.column_stack([self.first_step[:-1], self.first_step[1:]])
 
     @property
     def returns(self) -> np.ndarray | None:

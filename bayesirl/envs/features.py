@@ -14,8 +14,7 @@ MOST_CATEGORIES = 20
 
 def link_features(network: RoadNetwork) -> pd.DataFrame:
     """[links, features], from every attribute other than the length."""
-    length = "length" if "length" in network.links else "travel_time"
-    attributes = network.links.drop(columns=["u", "v", length], errors="ignore")
+    attributes = network.links.drop(columns=["u", "v", network.measure], errors="ignore")
     if "travel_time" in attributes:
         # A feature acts per unit of length, so a total must first become a rate.
         lengths = np.where(network.lengths > 0, network.lengths, np.nan)

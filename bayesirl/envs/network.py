@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+MEASURES = "length", "travel_time"
+
 
 def _view_of(compute: Callable[["RoadNetwork"], np.ndarray]) -> Any:
     """A cached array that is handed out as a new view each time.
@@ -69,18 +71,23 @@ class RoadNetwork:
         """The turns out of link `i` are `first_turn[i]:first_turn[i + 1]`."""
         return np.searchsorted(self.from_link, np.arange(self.n_links + 1))
 
+    @property
+    def measure(self) -> str | None:
+        """The column that says how long links are: `length`, or else `travel_time`."""
+        usable = (name for name in MEASURES if name in self.links and (self.links[name] > 0).any())
+        return next(usable, None)
+
     @_view_of
     def lengths(self) -> np.ndarray:
-        """Each link's `length` (or else `travel_time`) in units of a typical link.
+        """Each link's `measure` in units of a typical link.
 
         A missing length counts as typical, and so does every link of a network without lengths.
         """
-        for column in ("length", "travel_time"):
-            if column in self.links and (self.links[column] > 0).any():
-                values = self.links[column].to_numpy(float)
-                # Rounding removes the last trace of the unit.
-                return np.nan_to_num(values / np.median(values[values > 0]), nan=1.0).round(7)
-        return np.ones(self.n_links)
+        if self.measure is None:
+            return np.ones(self.n_links)
+        values = self.links[self.measure].to_numpy(float)
+        # Rounding removes the last trace of the unit.
+        return np.nan_to_num(values / np.median(values[values > 0]), nan=1.0).round(7)
 
     def find_turns(self, from_link: np.ndarray, to_link: np.ndarray) -> np.ndarray:
         """The position of the turn between each pair of links, or -1 where there is none."""

@@ -23,6 +23,8 @@ class Rankings:
         raters: A text id for each ranking's rater, if known.
         window: [items, 2], the first step of a snippet within its episode and the step after its
             last. By default items are whole episodes.
+        weight: How much of an independent ranking each one is, for the posterior. It is under 1
+            when many snippets have their ranks from few episodes.
     """
 
     episodes: Episodes
@@ -32,6 +34,7 @@ class Rankings:
     rank: np.ndarray
     raters: Sequence[str] | None = None
     window: np.ndarray | None = None
+    weight: float = 1.0
 
     @classmethod
     def from_pairs(
@@ -80,10 +83,8 @@ class Rankings:
     @property
     def spans(self) -> np.ndarray:
         """[items, 2], where each item starts and stops among all the episodes' steps."""
-        first = self.episodes.first_step
-        if self.window is None:
-            return np.column_stack([first[self.episode], first[self.episode + 1]])
-        return first[self.episode, None] + self.window
+        whole = self.episodes.spans[self.episode]
+        return whole if self.window is None else whole[:, :1] + self.window
 
     @property
     def has_ties(self) -> bool:
@@ -108,6 +109,8 @@ class Rankings:
         An episode that terminated goes on in an absorbing state with no reward, for as long as the
         longest of its ranking. Its snippet may then be short or empty, which tells a model what
         staying alive is worth; snippets of equal length could not.
+
+        Together they count as no more rankings than there are episodes.
         """
         if count < 1 or length < 1:
             raise InputError("snippets need a positive count and length")
@@ -119,7 +122,9 @@ class Rankings:
         size = np.minimum(length, np.minimum.reduceat(padded, cut.first_item[:-1]))[cut.ranking]
         start = rng.integers(padded - size + 1)
         window = np.minimum(np.column_stack([start, start + size]), real[:, None])
-        return replace(cut, ids=[f"{name}/{i}" for i, name in enumerate(cut.ids)], window=window)
+        ids = [f"{name}/{i}" for i, name in enumerate(cut.ids)]
+        independent = min(count, len(self), len(np.unique(cut.episode)))
+        return replace(cut, ids=ids, window=window, weight=independent / count)
 
     def _select(self, positions: np.ndarray, sizes: np.ndarray, items: np.ndarray) -> "Rankings":
         return Rankings(
@@ -130,4 +135,5 @@ class Rankings:
             self.rank[items],
             None if self.raters is None else [self.raters[i] for i in positions],
             None if self.window is None else self.window[items],
+            self.weight,
         )

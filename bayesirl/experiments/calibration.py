@@ -1,7 +1,8 @@
-"""Are the intervals and `p_anomalous` calibrated? Each part is saved as it ends, and not redone."""
+"""Are the intervals and `p_anomalous` calibrated?"""
 
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 from bayesirl.envs.reward_field import RewardField
 from bayesirl.envs.simulate import TripSimulator, make_city
 from bayesirl.envs.trips import Trips
+from bayesirl.experiments.runner import Cell, run_cells
 from bayesirl.fit.trips import fit_routes
 from bayesirl.inference.batches import Arranger
 from bayesirl.inference.calibration import Calibration, calibrate
@@ -40,6 +42,9 @@ def linear_pairs() -> tuple[Callable[..., None], Items]:
     )
 
 
+PROBLEMS: dict[str, Callable[[], Any]] = {"gr-irl": linear_pairs, "rbirl": small_city}
+
+
 def flags(cities: int, seed: int) -> dict[str, np.ndarray]:
     """`p_anomalous` from default fits, beside the truth, for trips whose α is from the prior."""
     rng, stated, true = np.random.default_rng(seed), [], []
@@ -62,32 +67,46 @@ def flag_table(stated: np.ndarray, true: np.ndarray) -> pd.DataFrame:
     return table.assign(se=np.sqrt(table["se"] / table["trips"]))
 
 
-def run(out: Path, simulations: int = 200, seed: int = 0) -> str:
-    """Write the ranks, their summaries and a plot to a folder; returns the summaries as text."""
-    out.mkdir(parents=True, exist_ok=True)
+def _save_ranks(out: Path, model: str, **settings: Any) -> None:
+    np.savez(out / "arrays.npz", **calibrate(*PROBLEMS[model](), **settings).ranks)
 
-    def part(name: str, compute: Callable[[], dict[str, Any]]) -> dict[str, np.ndarray]:
-        file = out / f"{name}-{simulations}-{seed}.npz"
-        if not file.exists():
-            np.savez(unfinished := file.with_suffix(".part.npz"), **compute())
-            unfinished.replace(file)
-        with np.load(file) as arrays:
+
+def _save_flags(out: Path, cities: int, seed: int) -> None:
+    np.savez(out / "arrays.npz", **flags(cities, seed))
+
+
+def run(
+    out: Path,
+    simulations: int = 200,
+    seed: int = 0,
+    scheduler: str | None = None,
+    workers: int | None = None,
+) -> str:
+    """Write the ranks, their summaries and a plot to a folder; returns the summaries as text."""
+    root = f"cells/calibration-{simulations}/seed-{seed}"
+    ranked = {
+        (model, inference): Cell(
+            f"{root}/{model}-{inference}",
+            partial(
+                _save_ranks, model=model, inference=inference, simulations=simulations, seed=seed
+            ),
+        )
+        for model, inference in product(PROBLEMS, ("laplace", "nuts"))
+    }
+    flagged = Cell(
+        f"{root}/flags", partial(_save_flags, cities=max(simulations // 40, 1), seed=seed)
+    )
+    run_cells([*reversed(ranked.values()), flagged], out, scheduler, workers)
+
+    def saved(cell: Cell) -> dict[str, np.ndarray]:
+        with np.load(out / cell.name / "arrays.npz") as arrays:
             return dict(arrays)
 
-    def ranks(setting: Callable[[], Any], inference: Any) -> dict[str, np.ndarray]:
-        return calibrate(*setting(), inference=inference, simulations=simulations, seed=seed).ranks
-
-    results = {
-        (model, inference): Calibration(
-            part(f"{model}-{inference}", partial(ranks, setting, inference))
-        )
-        for model, setting in {"gr-irl": linear_pairs, "rbirl": small_city}.items()
-        for inference in ("laplace", "nuts")
-    }
+    results = {key: Calibration(saved(cell)) for key, cell in ranked.items()}
     summary = pd.concat(
         {k: found.summary() for k, found in results.items()}, names=["model", "inference"]
     )
-    table = flag_table(**part("p_anomalous", partial(flags, max(simulations // 40, 1), seed)))
+    table = flag_table(**saved(flagged))
     summary.to_csv(out / "coverage.csv")
     table.to_csv(out / "p_anomalous.csv")
     _plot(results, table).savefig(out / "calibration.png", dpi=90)

@@ -1,6 +1,6 @@
 """The second stage of a fit to rankings: the posterior of the reward's last layer."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -19,13 +19,13 @@ from bayesirl.inference.posterior import Posterior
 from bayesirl.inference.target import Target
 from bayesirl.models.preferences import Items, Likelihood, last_layer
 from bayesirl.models.ranked import Ranked, RatedRanked
-from bayesirl.results.ranks import centred, pair_accuracy
-from bayesirl.results.reward import RewardNetwork
+from bayesirl.results.ranks import pair_accuracy
+from bayesirl.results.reward import RewardNetwork, centred
 from bayesirl.results.tree import posterior_tree
 
 
 @dataclass(frozen=True)
-class Head:
+class Estimate:
     """The posterior, with the mean and covariance of its weights."""
 
     posterior: Posterior
@@ -50,10 +50,11 @@ class LastLayer:
         self.features = _features(rankings, sums, network.encoder.names)
         variance = np.maximum(sums[:, -1], 0)
         self.items = Items(
-            centred(sums, self.features),
+            centred(sums, self.features["centre"].values),
             variance if likelihood == "expected" else None,
             layout.slots,
             variance / 2 if likelihood == "published" else 0.0,
+            rankings.weight,
         )
         counts = np.bincount(layout.slots.rater, rankings.sizes[layout.ranking] - 1).astype(int)
         model = partial(
@@ -65,7 +66,7 @@ class LastLayer:
         )
         self.target = Target(model, self.items, layout.ranks)
 
-    def point(self, sites: dict[str, Any]) -> Head:
+    def point(self, sites: dict[str, Any]) -> Estimate:
         """The weights that training found, with these values of the positive sites."""
         z, weight = self.target.start.copy(), self.target.positions["weight"]
         for name in sites.keys() & self.target.positions.keys():
@@ -73,27 +74,27 @@ class LastLayer:
         slopes, constant = self.network.module.mean_head(self.network.weights)
         constant += slopes @ self.features["centre"].values[: len(slopes)]
         z[weight] = np.append(slopes, constant)[: len(weight)]
-        return Head(
+        return Estimate(
             Posterior(z[None, None], [], {}), z[weight], np.full((len(weight),) * 2, np.nan)
         )
 
-    def infer(self, inference: str, draws: int, seed: int) -> Head:
+    def infer(self, inference: str, draws: int, seed: int) -> Estimate:
         target, weight = self.target, self.target.positions["weight"]
-        approximation = posteriors.approximate(target, LastLayerHessian(target), seed, at_mode=True)
+        hessian = LastLayerHessian(target)
+        approximation = posteriors.approximate(target, hessian, seed, hessian.only_weights)
         gaussian = approximation.gaussian
         if inference == "nuts":
             posterior = posteriors.from_nuts(target, gaussian, draws, seed)
             found = posterior.z[..., weight].reshape(-1, len(weight))
-            return Head(posterior, found.mean(0), np.atleast_2d(np.cov(found.T)))
+            return Estimate(posterior, found.mean(0), np.atleast_2d(np.cov(found.T)))
         root = gaussian.curvature.colour(np.eye(len(target.start)))[:, weight]
-        return Head(approximation.sample(draws, seed), gaussian.centre[weight], root.T @ root)
+        return Estimate(approximation.sample(draws, seed), gaussian.centre[weight], root.T @ root)
 
-    def accuracy(self, head: Head) -> float | None:
-        ranks, rankings = self.layout.ranks, self.rankings.take(self.layout.ranking)
-        value = self.items.basis @ head.mean + self.items.offset
-        return pair_accuracy(replace(rankings, rank=ranks[ranks > 0]), value[ranks > 0])
+    def accuracy(self, head: Estimate) -> float | None:
+        value = (self.items.basis @ head.mean + self.items.offset)[self.layout.ranks > 0]
+        return pair_accuracy(self.rankings, value[np.argsort(self.layout.item)])
 
-    def tree(self, head: Head, seed: int) -> xr.DataTree:
+    def tree(self, head: Estimate, seed: int) -> xr.DataTree:
         self.target.dims |= {"alpha": ["rater"], "reliability": ["rater"]}
         coords = {
             "feature": list(self.features["feature"].values),

@@ -1,7 +1,7 @@
 """Fit GR-IRL and T-REX to rankings."""
 
 import logging
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any, Literal
@@ -20,7 +20,7 @@ from bayesirl.errors import InputError, check_choice, check_sampling
 from bayesirl.fit.last_layer import LastLayer
 from bayesirl.inference.batches import Arranger
 from bayesirl.inference.training import Trained, Training, split_by_episode, train
-from bayesirl.models.networks import CNN, MLP, TRUNKS, GaussianReward, Linear, Steps
+from bayesirl.models.networks import CNN, MLP, TRUNKS, GaussianReward, Linear, Quadratic, Steps
 from bayesirl.models.preferences import Likelihood, gr_irl
 from bayesirl.results.ranks import RankRun, network_group, pair_accuracy
 from bayesirl.results.reward import RewardNetwork
@@ -40,7 +40,7 @@ def fit_ranks(
     rankings: Any,
     *,
     model: Literal["gr-irl", "t-rex"] = "gr-irl",
-    reward: Literal["linear", "mlp", "cnn"] | nn.Module | None = None,
+    reward: Literal["linear", "quadratic", "mlp", "cnn"] | nn.Module | None = None,
     inference: Literal["laplace", "nuts", "point"] | None = None,
     preset: Literal["paper"] | None = None,
     raters: bool = True,
@@ -55,7 +55,8 @@ def fit_ranks(
         episodes: From `read_episodes`, or anything that it reads.
         rankings: From `read_rankings`, or anything that it reads.
         model: GR-IRL, or T-REX, which has no noise.
-        reward: The trunk of the network: by default `mlp`, or `cnn` for frames.
+        reward: The trunk of the network: by default `cnn` for frames, `quadratic` (linear, with
+            the squares of actions) for many snippets of few episodes, and else `mlp`.
         inference: For the last layer: `laplace` (the default), `nuts`, or `point` to keep the
             trained weights as they are.
         preset: `paper` ranks by Σ(μ + σ²/2), and defaults to a point estimate on two layers of 256.
@@ -80,7 +81,7 @@ def fit_ranks(
     likelihood: Likelihood = "t-rex" if model == "t-rex" else "published" if preset else "expected"
     rankings = read_rankings(rankings, read_episodes(episodes))
     encoder, training = Encoder.fit(rankings.episodes), training or Training()
-    trunk = _trunk(reward, encoder, preset)
+    trunk = _trunk(reward, encoder, preset, rankings.weight)
     names = list(dict.fromkeys(() if rankings.raters is None or not raters else rankings.raters))
     rated = pd.Index(names if len(names) > 1 else [], dtype="str", name="rater")
     prior_sd = prior_sd and min(prior_sd, FLAT)
@@ -129,16 +130,26 @@ def fit_ranks(
             "accuracy": layer.accuracy(head),
             "length_only_accuracy": None if by_length is None else max(by_length, 1 - by_length),
         },
-    ).with_trunk(trunk)
-    vars(run)["network"] = network  # Already compiled.
+    )
+    run = replace(run, given=network)
     run.tables["episodes"] = run.score(rankings.episodes)
     return run
 
 
-def _trunk(reward: str | nn.Module | None, encoder: Encoder, preset: str | None) -> nn.Module:
+def _trunk(
+    reward: str | nn.Module | None, encoder: Encoder, preset: str | None, weight: float
+) -> nn.Module:
+    # An MLP learns to tell a few episodes apart by their quirks, which a policy then exploits.
+    default = "cnn" if encoder.frame else "quadratic" if weight < 1 and not preset else "mlp"
     if isinstance(reward, str | None):
-        check_choice("reward", name := reward or ("cnn" if encoder.frame else "mlp"), TRUNKS)
+        check_choice("reward", name := reward or default, TRUNKS)
         reward = MLP((256, 256), "relu") if preset and name == "mlp" else TRUNKS[name]()
+        if name == "quadratic":
+            # Only actions are bounded. A state's square could pay without limit for extremes.
+            actions = [i for i, x in enumerate(encoder.amounts) if x.lower().startswith("action")]
+            reward = Quadratic(tuple(actions))
+    if isinstance(reward, Quadratic) and encoder.frame:
+        raise InputError("a quadratic reward needs features, not frames")
     if isinstance(reward, CNN) and not encoder.frame:
         raise InputError("a CNN needs episodes whose observations are frames")
     # With nothing else that varies, only an episode's length can matter.
@@ -160,7 +171,11 @@ def _train(
     init = jax.jit(module.init, compiler_options={"xla_backend_optimization_level": 0})
     start = {"network": init(jax.random.key(seed), example)}
     untrained = Trained(start["network"], {}, [], converged=True)
-    if inference != "point" and likelihood == "t-rex" and isinstance(module.trunk, Linear):
+    if (
+        inference != "point"
+        and likelihood == "t-rex"
+        and isinstance(module.trunk, Linear | Quadratic)
+    ):
         return untrained  # The last layer is the whole model.
     rng = np.random.default_rng(seed)
     fitted, held = split_by_episode(rankings, settings.held_out, rng)

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import asdict, dataclass, is_dataclass
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import jax
@@ -90,9 +91,9 @@ def fit_routes(
         log.warning(
             "%d of %d trips were left out; rejected.csv says why", left_out, left_out + len(trips)
         )
-    check_memory(trips, draws or _default_draws(network.n_links + network.n_turns))
     rewards = LinkCosts() if preset and rewards is None else rewards
     settings = _Settings(model, inference, preset, per, rewards, beta, draws, seed)
+    check_memory(trips, settings.draws_for(network.n_links + network.n_turns))
     return _fit(RouteRun, "routes", "cost", trips, settings)
 
 
@@ -151,6 +152,10 @@ class _Settings:
     def fixed_beta(self) -> float | None:
         return None if self.beta is None or callable(self.beta) else float(self.beta)
 
+    def draws_for(self, parameters: int) -> int:
+        few = self.inference != "nuts" and parameters > DENSE_LIMIT
+        return self.draws or (1000 if not few else 200 if parameters <= 100_000 else 96)
+
     def describe(self) -> dict[str, Any]:
         em = self.inference if isinstance(self.inference, EM) else None
         rewards = self.rewards
@@ -182,9 +187,8 @@ def _fit(
             raise InputError(f"the prior on rewards must record a site named {site!r}")
         used = {dim for dims in target.dims.values() for dim in dims}
         features = {dim: coords[dim] for dim in ("link_feature", "turn_feature") if dim in used}
-        if kind == "routes":
-            measure = {"length", "travel_time"} & set(problem.env.links)  # type: ignore[union-attr]
-            names = [*sorted(measure)[:1], *(name for names in features.values() for name in names)]
+        if isinstance(problem.env, RoadNetwork):
+            names = filter(None, chain([problem.env.measure], *features.values()))
             log.info("features: %s", ", ".join(names) or "none")
         posterior, estimate = _infer(target, problem, settings)
 
@@ -212,15 +216,11 @@ def _fit(
     )
 
 
-def _default_draws(parameters: int) -> int:
-    return 1000 if parameters <= DENSE_LIMIT else 200 if parameters <= 100_000 else 96
-
-
 def _infer(
     target: Target, problem: Problem, settings: _Settings
 ) -> tuple[Posterior, Estimate | None]:
     fisher, seed, method = Fisher(target, problem), settings.seed, settings.inference
-    draws = settings.draws or (1000 if method == "nuts" else _default_draws(fisher.size))
+    draws = settings.draws_for(fisher.size)
     if not isinstance(method, EM):
         approximation = posteriors.approximate(target, fisher, seed, at_mode=method == "mode")
         if method == "nuts":

@@ -24,12 +24,14 @@ class Layout(NamedTuple):
         ranks: [slots], from 1, and 0 for an empty slot.
         span: [slots, 2], where each item starts and stops among the episodes' steps.
         ranking: [rankings], the position of each in the `Rankings`.
+        item: [filled slots], the position of each among the items of the `Rankings`.
     """
 
     slots: Slots
     ranks: np.ndarray
     span: np.ndarray
     ranking: np.ndarray
+    item: np.ndarray
 
 
 class Arranger:
@@ -41,7 +43,7 @@ class Arranger:
         if raters is not None and len(raters):
             self.rater = raters.get_indexer(rankings.raters)
         # An order that ignores the outcome, and which side of a pair an item was written on.
-        order = np.lexsort((*rankings.spans.T[::-1], rankings.ranking))
+        self._order = order = np.lexsort((*rankings.spans.T[::-1], rankings.ranking))
         self._span, self._rank = (
             rankings.spans[order],
             rankings.rank[order] - rankings.rank.min() + 1,
@@ -59,7 +61,7 @@ class Arranger:
         items = ranges(self.rankings.first_item[chosen], self._sizes[chosen])
         ranks, span = np.zeros(len(filled), int), np.zeros((len(filled), 2), int)
         ranks[filled], span[filled] = self._rank[items], self._span[items]
-        return Layout(Slots(present, self.rater[chosen]), ranks, span, chosen)
+        return Layout(Slots(present, self.rater[chosen]), ranks, span, chosen, self._order[items])
 
     def sample(self, share: float, rng: np.random.Generator) -> Layout:
         """A share of each block: the rankings among a random few episodes, which share steps."""

@@ -16,9 +16,9 @@ from bayesirl.inference.fisher import Fisher
 from bayesirl.inference.hessian import LastLayerHessian
 from bayesirl.inference.nuts import Sampler
 from bayesirl.inference.posterior import TARGET_ACCEPT, approximate
-from bayesirl.inference.progress import progress
 from bayesirl.inference.target import Target
 from bayesirl.planning.problem import Problem
+from bayesirl.progress import progress
 
 # The truth's rank among this many draws is 0 to 39, of which 2 to 37 are the central 90%.
 DRAWS = 39
@@ -90,6 +90,7 @@ def calibrate(
         target = Target(model, data, simulate(keys[0])[1])
         target.tunable = []
         information = Fisher(target, data) if routes else LastLayerHessian(target)
+        at_mode = isinstance(information, LastLayerHessian) and information.only_weights
         sampler, rows = Sampler(target, TARGET_ACCEPT), []
 
         def quantities(z: jax.Array) -> dict[str, jax.Array]:
@@ -100,9 +101,7 @@ def calibrate(
         for key in keys:
             values, observed = simulate(key)
             target.rebind(data, observed)
-            gaussian = approximate(
-                target, information, int(rng.integers(2**31)), not routes
-            ).gaussian
+            gaussian = approximate(target, information, int(rng.integers(2**31)), at_mode).gaussian
             if inference == "nuts":
                 sampler.start(gaussian, 1, int(rng.integers(2**31)))
                 draws = sampler.run(DRAWS * THINNING).z[0, ::THINNING]

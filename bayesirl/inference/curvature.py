@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from bayesirl.inference.progress import progress
 from bayesirl.kernels import products
 from bayesirl.kernels.simd import LANES
+from bayesirl.progress import progress
 
 
 class DenseCurvature:
@@ -58,7 +58,7 @@ class IterativeCurvature:
         noise: Draws `LANES` rows from N(0, F).
     """
 
-    # The residual that is left, as a share of each parameter's conditional sd.
+    # The residual that is left, as a share of the first.
     TOLERANCE = 0.02
 
     def __init__(
@@ -95,20 +95,22 @@ class IterativeCurvature:
 
     def solve(self, b: np.ndarray) -> np.ndarray:
         """Preconditioned conjugate gradients on every row at once."""
-        x, residual, inverse = np.zeros_like(b), b.copy(), self._scale**2
+        inverse = self._scale**2
+        # So that each row is solved to the same relative precision. A row may be solved at once.
+        norm, tiny = np.sqrt(np.vecdot(b, b * inverse))[:, None], np.finfo(float).tiny
+        x, residual = np.zeros_like(b), b / (norm + tiny)
         direction = residual * inverse
         size = np.vecdot(residual, direction)[:, None]
-        enough = self.TOLERANCE**2 * min(b.shape[1], size.mean())
-        while size.mean() > enough:
+        while size.mean() > self.TOLERANCE**2:
             product = self.times(direction)
-            step = size / np.vecdot(direction, product)[:, None]
+            step = size / (np.vecdot(direction, product)[:, None] + tiny)
             x += step * direction
             residual -= step * product
             scaled = residual * inverse
             previous, size = size, np.vecdot(residual, scaled)[:, None]
-            direction *= size / previous
+            direction *= size / (previous + tiny)
             direction += scaled
-        return x
+        return x * norm
 
 
 Curvature = DenseCurvature | IterativeCurvature

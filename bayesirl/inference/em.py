@@ -17,8 +17,8 @@ from bayesirl.inference.e_step import Evidence, Samples
 from bayesirl.inference.fisher import DENSE_LIMIT, Fisher
 from bayesirl.inference.mode import descend, negligible_gain
 from bayesirl.inference.policy_walk import policy_walk
-from bayesirl.inference.progress import progress
 from bayesirl.inference.target import Target
+from bayesirl.progress import progress
 
 # Convergence is judged over this many iterations.
 WINDOW = 6

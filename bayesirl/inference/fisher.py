@@ -68,25 +68,30 @@ class Fisher:
         """The curvature if each group's α were known."""
         return self._curvature(z, self._root(z))
 
-    def marginal(self, z: np.ndarray, offsets: np.ndarray) -> CorrectedCurvature:
+    def marginal(self, z: np.ndarray) -> CorrectedCurvature:
         """The curvature with α integrated out.
 
-        Not knowing α brings in β, and hides the rewards' overall size. The curvature is measured
-        along those two directions, as a mean over the points `z + offsets`.
+        Not knowing α brings in β, and hides the rewards' overall size and whatever else acts on
+        every trip. So it is measured along the directions in which each of those is least known.
         """
         root = self._root(z)
         known = self._curvature(z, root)
         reward, habit, style = np.split(np.asarray(self._moves(z)), 3)
         larger = root.T @ (root @ np.concatenate([reward, 0 * habit, style]))
         size = np.asarray(self._pull_lanes(z, larger[:, None]))
-        directions = [known.solve(size)[0] if size.any() else np.ones(self.size)]
-        directions += [np.arange(self.size) == i for i in self.target.positions.get("beta", ())]
-
-        def gradient(step: np.ndarray) -> np.ndarray:
-            return self.target.mean_value_and_grad(z + offsets + step)[1]
-
+        sites = sorted(self.target.positions.values(), key=len)
+        shared = [i for site in sites if len(site) < LANES for i in site][: LANES - 1]
+        rows = np.vstack(
+            [
+                size if size.any() else np.ones(self.size),
+                *(np.arange(self.size) == i for i in shared),
+            ]
+        )
         return CorrectedCurvature(
-            known, np.array(directions), gradient, self.target.prior_precision(z)
+            known,
+            known.solve(rows),
+            lambda step: np.asarray(self.target.value_and_grad(z + step)[1]),
+            self.target.prior_precision(z),
         )
 
     def _curvature(self, z: np.ndarray, root: sparse.csr_array) -> Curvature:

@@ -18,12 +18,14 @@ class LastLayerHessian:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        # Then the mode is a good centre. Beside a tie threshold or a β, it overstates those.
+        self.only_weights = list(target.positions) == ["weight"]
 
         def information(z: Array) -> Array:
             items, ranks = target.args
             ranked = target.likelihood(z)
             alpha, slots = ranked.expected_alpha(ranks), items.slots
-            slope = jax.grad(lambda mean: -ranked.given(alpha, ranks, mean).sum())
+            slope = jax.grad(lambda mean: -items.weight * ranked.given(alpha, ranks, mean).sum())
             column = np.concatenate([np.tile(np.arange(p.shape[1]), len(p)) for p in slots.present])
 
             def product(slot: Array) -> list[Array]:
@@ -44,15 +46,15 @@ class LastLayerHessian:
         precision[np.ix_(weight, weight)] += self._information(z)
         return DenseCurvature(precision)
 
-    def marginal(self, z: np.ndarray, offsets: np.ndarray) -> DenseCurvature | CorrectedCurvature:
+    def marginal(self, z: np.ndarray) -> DenseCurvature | CorrectedCurvature:
         """With the curvature measured along the other sites and the weights' overall size."""
-        weights = np.isin(np.arange(len(z)), self.target.positions["weight"])
-        if weights.all():
+        if self.only_weights:
             return self(z)
+        weights = np.isin(np.arange(len(z)), self.target.positions["weight"])
         directions = np.vstack([np.eye(len(z))[~weights], *[z * weights] * bool(z[weights].any())])
         return CorrectedCurvature(
             self(z),
             directions,
-            lambda step: self.target.mean_value_and_grad(z + offsets + step)[1],
+            lambda step: np.asarray(self.target.value_and_grad(z + step)[1]),
             self.target.prior_precision(z),
         )

@@ -6,8 +6,8 @@ import numpy as np
 
 from bayesirl.inference.curvature import CorrectedCurvature, Curvature
 from bayesirl.inference.mode import Information, descend
-from bayesirl.inference.progress import progress
 from bayesirl.inference.target import Target
+from bayesirl.progress import progress
 
 # The centre has settled once a round moves it by less than this many sds.
 SETTLED = 0.15
@@ -31,7 +31,7 @@ class Gaussian:
 
 def gaussian_at(information: Information, z: np.ndarray) -> Gaussian:
     """Laplace's approximation, if `z` is the mode."""
-    return Gaussian(z, information.marginal(z, np.zeros((1, len(z)))))
+    return Gaussian(z, information.marginal(z))
 
 
 def recentre(
@@ -54,11 +54,11 @@ def recentre(
             if done < 2:
                 half = curvature.sample(np.random.default_rng(seed), pairs)
                 offsets = np.stack([half, -half], axis=1).reshape(2 * pairs, -1)
-            z, _, gain = descend(averaged, z, curvature, 8)
+            z, _, gain = descend(averaged, z, curvature, 8, SETTLED**2 * len(z) / 4)
             shift = float(np.sqrt(2 * gain / len(z)))
             bar.update()
             if done == 0:
-                curvature = information.marginal(z, offsets[:8])
+                curvature = information.marginal(z)
             elif not shift > SETTLED:
                 break
     return Gaussian(z, curvature, shift)

@@ -14,9 +14,9 @@ from numpyro.infer.hmc import hmc
 
 from bayesirl.inference.curvature import DenseCurvature
 from bayesirl.inference.laplace import Gaussian
-from bayesirl.inference.progress import progress
 from bayesirl.inference.target import Target
 from bayesirl.kernels import bridge
+from bayesirl.progress import progress
 
 WARMUP = 60
 

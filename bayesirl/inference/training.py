@@ -17,8 +17,8 @@ from bayesirl.envs.rankings import Rankings
 from bayesirl.errors import InputError
 from bayesirl.inference import batches
 from bayesirl.inference.batches import Arranger
-from bayesirl.inference.progress import progress
 from bayesirl.models.preferences import Batch
+from bayesirl.progress import progress
 
 CHECK_EVERY = 10
 # A smaller gain in validation log-probability per ranking is not progress.

@@ -9,6 +9,7 @@ from .networks import CNN as CNN
 from .networks import MLP as MLP
 from .networks import GaussianReward as GaussianReward
 from .networks import Linear as Linear
+from .networks import Quadratic as Quadratic
 from .preferences import gr_irl as gr_irl
 from .preferences import last_layer as last_layer
 from .preferences import t_rex as t_rex

@@ -27,6 +27,15 @@ class Linear(nn.Module):
         return x.reshape(len(x), -1)[:, : 0 if x.ndim == 2 else None]
 
 
+class Quadratic(nn.Module):
+    """The squares of the inputs at these positions, standardised as for a Gaussian input."""
+
+    squared: tuple[int, ...] = ()
+
+    def __call__(self, x: Array) -> Array:
+        return (x.reshape(len(x), -1)[:, np.array(self.squared, int)] ** 2 - 1) / 2**0.5
+
+
 class MLP(nn.Module):
     """Dense layers. `activation` names a function of `flax.linen`."""
 
@@ -57,7 +66,12 @@ class CNN(nn.Module):
         return nn.leaky_relu(nn.Dense(self.hidden)(x.reshape(len(x), -1)))
 
 
-TRUNKS: dict[str, type[nn.Module]] = {"linear": Linear, "mlp": MLP, "cnn": CNN}
+TRUNKS: dict[str, type[nn.Module]] = {
+    "linear": Linear,
+    "quadratic": Quadratic,
+    "mlp": MLP,
+    "cnn": CNN,
+}
 
 
 class GaussianReward(nn.Module):

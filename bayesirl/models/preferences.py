@@ -38,12 +38,14 @@ class Items(NamedTuple):
         basis: [slots, n], the last layer's features summed over each item.
         variance: [slots], Σσ², or None for no noise.
         offset: [slots], added to the mean return.
+        weight: The power of the likelihood, as in `Rankings`.
     """
 
     basis: np.ndarray
     variance: Any
     slots: Slots
     offset: np.ndarray | float = 0.0
+    weight: float = 1.0
 
 
 def returns(mean: Any, variance: Any, likelihood: Likelihood) -> tuple[Any, Any]:
@@ -127,4 +129,5 @@ def last_layer(
         ranked = RatedRanked(
             ranked, reliability.laplace(reliability.sample_beta(beta)), rater_counts
         )
-    numpyro.sample("ranks", ranked, obs=ranks)
+    with numpyro.handlers.scale(scale=items.weight):
+        numpyro.sample("ranks", ranked, obs=ranks)

@@ -1,6 +1,7 @@
 """Runs fitted to rankings."""
 
 import logging
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -22,8 +23,9 @@ from bayesirl.inference.batches import Arranger
 from bayesirl.models.networks import TRUNKS, GaussianReward
 from bayesirl.models.preferences import returns
 from bayesirl.models.ranked import Ranked
+from bayesirl.planning.risk import check_risk, cvar
 from bayesirl.results.report import ranks_report
-from bayesirl.results.reward import RewardNetwork
+from bayesirl.results.reward import Head, RewardNetwork
 from bayesirl.results.run import Run
 
 log = logging.getLogger(__name__)
@@ -31,8 +33,15 @@ log = logging.getLogger(__name__)
 EVALUATION_DRAWS = 200
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class RankRun(Run):
-    """A fit of GR-IRL or T-REX."""
+    """A fit of GR-IRL or T-REX.
+
+    Attributes:
+        given: The network, if it is at hand and need not be rebuilt from the tree.
+    """
+
+    given: RewardNetwork | None = None
 
     @property
     def returns(self) -> pd.DataFrame:
@@ -48,9 +57,7 @@ class RankRun(Run):
 
     def with_trunk(self, trunk: nn.Module) -> "RankRun":
         """This run, given back the user's own module, whose code a folder does not hold."""
-        run = RankRun(self.tree, self.info, self.tables)
-        vars(run)["_trunk"] = trunk
-        return run
+        return replace(self, given=self._network_on(trunk))
 
     def score(self, episodes: Any, per_step: bool = False) -> pd.DataFrame:
         """The `mean`, `noise_sd` and `posterior_sd` of each episode's return, or step's reward.
@@ -59,15 +66,14 @@ class RankRun(Run):
         known of their mean, and is missing for a point estimate.
         """
         episodes = read_episodes(episodes)
-        first = episodes.first_step
         if per_step:
-            chunks = self.network.per_step(episodes, np.arange(first[-1]))
-            step = ranges(0 * first[1:], episodes.lengths)
+            chunks = self.network.per_step(episodes, np.arange(episodes.first_step[-1]))
+            step = ranges(0 * episodes.lengths, episodes.lengths)
             index = pd.MultiIndex.from_arrays([np.repeat(episodes.ids, episodes.lengths), step])
         else:
-            chunks = iter([self.network.sums(episodes, np.column_stack([first[:-1], first[1:]]))])
+            chunks = iter([self.network.sums(episodes, episodes.spans)])
             index = pd.Index(episodes.ids, dtype="str")
-        values = np.concatenate([self._moments(chunk) for chunk in chunks])
+        values = np.concatenate([self.head.moments(chunk) for chunk in chunks])
         index.names = ["episode", "step"][: index.nlevels]
         return pd.DataFrame(values, index, ["mean", "noise_sd", "posterior_sd"])
 
@@ -79,19 +85,49 @@ class RankRun(Run):
         """
         rankings = read_rankings(rankings, read_episodes(episodes), label_one=label_one)
         sums = self.network.sums(rankings.episodes, rankings.spans)
-        mean, noise, _ = self._moments(sums).T
+        mean, noise, _ = self.head.moments(sums).T
         ranked_by = returns(mean, noise**2, self.info["settings"]["likelihood"])[0]
         return {
             "accuracy": pair_accuracy(rankings, np.asarray(ranked_by)),
-            "log_prob": float(self.log_prob(rankings).mean()),
+            "log_prob": float(self._log_prob(rankings, sums).mean()),
             "length_only_accuracy": pair_accuracy(rankings, self.info["longer_wins"] * sums[:, -2]),
             "rankings": len(rankings),
         }
 
+    def policy_value(self, episodes: Any, risk: float = 0.95, seed: int = 0) -> dict[str, float]:
+        """The expected return of the policy that made these episodes, without the true reward.
+
+        Gives its posterior `mean` and `sd`, the bound `var` that it exceeds with probability
+        `risk`, and `cvar`, its mean below that. Each draw of the reward reweights the episodes
+        (Rubin's Bayesian bootstrap), so that having few of them loosens the bounds too.
+        """
+        check_risk(risk)
+        self.check_posterior("a policy's value")
+        episodes = read_episodes(episodes)
+        basis, _ = self.head.split(self.network.sums(episodes, episodes.spans))
+        weights = self.tree["posterior"]["weight"].values.reshape(-1, basis.shape[1])
+        shares = np.random.default_rng(seed).dirichlet(np.ones(len(episodes)), len(weights))
+        values = np.vecdot(shares @ basis, weights)
+        return {
+            "mean": float(values.mean()),
+            "sd": float(values.std()),
+            "var": float(np.quantile(values, 1 - risk)),
+            "cvar": cvar(values, risk),
+        }
+
+    def check_posterior(self, purpose: str) -> None:
+        if self.info["settings"]["inference"] == "point":
+            raise InputError(f"{purpose} needs a posterior; fit with laplace or nuts inference")
+
     def log_prob(self, rankings: Rankings) -> pd.Series:
         """The log-probability of each ranking, averaged over the posterior."""
+        return self._log_prob(rankings, self.network.sums(rankings.episodes, rankings.spans))
+
+    def _log_prob(self, rankings: Rankings, sums: np.ndarray) -> pd.Series:
         layout = Arranger(rankings).layout()
-        basis, variance = self._split(self.network.sums(rankings.episodes, layout.span))
+        slots = np.zeros((len(layout.ranks), sums.shape[1]))
+        slots[layout.ranks > 0] = sums[layout.item]
+        basis, variance = self.head.split(slots)
         draws = (
             self.tree["posterior"].to_dataset().stack(sample=("chain", "draw"), create_index=False)
         )
@@ -125,11 +161,19 @@ class RankRun(Run):
 
     @cached_property
     def network(self) -> RewardNetwork:
+        return self.given or self._network_on(self._built_in_trunk())
+
+    @cached_property
+    def head(self) -> Head:
+        centre, mean, covariance = (self.tree["head"][name].values for name in Head._fields[:3])
+        return Head(centre, mean, covariance, self.info["settings"]["likelihood"] != "t-rex")
+
+    def _network_on(self, trunk: nn.Module) -> RewardNetwork:
         stored = self.tree["network"].data_vars
         weights = unflatten_dict(
             {array.attrs["path"]: array.values for array in stored.values()}, "/"
         )
-        module = GaussianReward(self._trunk, self.info["length"])
+        module = GaussianReward(trunk, self.info["length"])
         return RewardNetwork(module, weights, Encoder(**self.info["encoder"]))
 
     def outputs(self) -> dict[str, pd.DataFrame]:
@@ -138,8 +182,7 @@ class RankRun(Run):
     def report(self) -> str:
         return ranks_report(self)
 
-    @cached_property
-    def _trunk(self) -> nn.Module:
+    def _built_in_trunk(self) -> nn.Module:
         settings = self.info["settings"]
         if settings["reward"] not in TRUNKS:
             raise InputError(
@@ -148,18 +191,6 @@ class RankRun(Run):
             )
         options = {k: tuple(v) if isinstance(v, list) else v for k, v in settings["trunk"].items()}
         return TRUNKS[settings["reward"]](**options)
-
-    def _split(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The basis of the last layer, and the variance of the noise."""
-        noisy = self.info["settings"]["likelihood"] != "t-rex"
-        return centred(sums, self.tree["head"].to_dataset()), np.maximum(sums[:, -1], 0) * noisy
-
-    def _moments(self, sums: np.ndarray) -> np.ndarray:
-        (basis, variance), head = self._split(sums), self.tree["head"]
-        spread = np.vecdot(basis @ head["covariance"].values, basis)
-        return np.column_stack(
-            [basis @ head["mean"].values, np.sqrt(variance), np.sqrt(np.abs(spread))]
-        )
 
     def _alphas(self, draws: xr.Dataset, rankings: Rankings) -> Any:
         """For each draw, [rankings]. A rater who is not known is each known one in turn."""
@@ -170,12 +201,6 @@ class RankRun(Run):
             row[np.where(known < 0, i % len(row), known)]
             for i, row in enumerate(draws["alpha"].values.T)
         )
-
-
-def centred(sums: np.ndarray, head: xr.Dataset) -> np.ndarray:
-    """Sums of the basis about its mean in training, then the length if that is a feature."""
-    centre = head["centre"].values
-    return sums[:, : len(centre)] - np.outer(sums[:, -2], centre)
 
 
 def network_group(weights: Any) -> xr.Dataset:

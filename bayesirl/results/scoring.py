@@ -12,10 +12,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bayesirl.envs.network import RoadNetwork
-from bayesirl.inference.progress import progress
 from bayesirl.models import reliability
 from bayesirl.models.likelihood import Choices, Moves, RobustChoices
 from bayesirl.planning.problem import Problem
+from bayesirl.progress import progress
 
 PRIORS = {"rbirl": reliability.laplace, "gbirl": reliability.gaussian}
 

@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from bayesirl.inference.posterior import Posterior
-from bayesirl.inference.progress import progress
 from bayesirl.inference.target import Target
+from bayesirl.progress import progress
 
 
 def over_draws(function: Callable[[np.ndarray], Any], z: np.ndarray, description: str) -> Any:

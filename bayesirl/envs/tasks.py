@@ -1,0 +1,86 @@
+"""The control tasks of the GR-IRL paper, as Gymnasium environments."""
+
+import logging
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.wrappers import FrameStackObservation, TransformAction, TransformObservation
+
+from bayesirl.errors import check_choice, import_extra
+
+MUJOCO: dict[str, tuple[str, dict[str, Any]]] = {
+    "hopper": ("Hopper-v5", {}),
+    "halfcheetah": ("HalfCheetah-v5", {}),
+    # As in the paper's version of the task. The reward is the same.
+    "ant": ("Ant-v5", {"include_cfrc_ext_in_observation": False}),
+}
+TASKS = (*MUJOCO, "breakout")
+
+# Every other pixel of the court, which leaves out the score and the lives above it.
+COURT = np.s_[32:200:2, 8:152:2]
+# ALE's FIRE, RIGHTFIRE and LEFTFIRE. Holding fire serves at once, so a policy that is paid for
+# each step cannot collect for ever by never serving.
+PADDLE = 1, 11, 12
+
+
+def check_task(name: str) -> None:
+    """Refuse a task that is unknown, or whose simulator is not installed."""
+    check_choice("task", name, TASKS)
+    import_extra(*(("mujoco", "mujoco") if name in MUJOCO else ("ale_py", "atari")), name)
+
+
+def make_task(name: str, copies: int = 16) -> VectorEnv:
+    """`hopper`, `halfcheetah`, `ant` or `breakout`, with observations that a reward may see."""
+    check_task(name)
+    if name == "breakout":
+        return SyncVectorEnv([_breakout] * copies)
+    registered, options = MUJOCO[name]
+    single = partial(gym.make, registered, disable_env_checker=True, **options)
+    import mujoco
+
+    # It warns of deprecations in Gymnasium's models, once a copy, and in a file as well.
+    handler = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(logging.getLogger(__name__).debug)
+    try:
+        env = SyncVectorEnv([single] * copies)
+    finally:
+        mujoco.set_mju_user_warning(handler)
+    for copy in env.envs:
+        # One body makes one island, so looking for more only costs time.
+        copy.unwrapped.model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_ISLAND)  # type: ignore[attr-defined]
+    return env
+
+
+def read_ram(env: VectorEnv) -> np.ndarray:
+    """[copies, 128], the memory of each Atari. It holds the score, so no reward is shown it."""
+    return np.array([copy.unwrapped.ale.getRAM() for copy in env.unwrapped.envs])  # type: ignore[attr-defined]
+
+
+class _RandomStart(gym.Wrapper):
+    """The game is deterministic, so each episode begins with a few random moves."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        for action in self.np_random.choice([0, 3, 4], self.np_random.integers(16)):
+            observation, *_, info = self.env.step(action)
+        return observation, info
+
+
+def _breakout() -> gym.Env:
+    import ale_py
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    env = gym.make(
+        "ALE/Breakout-v5",
+        obs_type="grayscale",
+        repeat_action_probability=0.0,
+        full_action_space=True,
+        max_episode_steps=5000,
+        disable_env_checker=True,
+    )
+    env = TransformAction(_RandomStart(env), PADDLE.__getitem__, gym.spaces.Discrete(len(PADDLE)))
+    env = TransformObservation(env, lambda x: x[COURT], gym.spaces.Box(0, 255, (84, 72), np.uint8))
+    return FrameStackObservation(env, 2)

@@ -1,0 +1,168 @@
+"""The steps of the control experiment. Each writes one folder, from those of earlier steps."""
+
+import json
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from gymnasium.vector import VectorEnv
+
+from bayesirl.data.episodes import read_episodes
+from bayesirl.data.minari import write_minari
+from bayesirl.envs.episodes import Episodes
+from bayesirl.envs.rankings import Rankings
+from bayesirl.envs.tasks import MUJOCO, make_task
+from bayesirl.errors import ConvergenceWarning
+from bayesirl.fit.ranks import fit_ranks
+from bayesirl.planning.learner import TRPO, Learned, train_policy
+from bayesirl.planning.policy import Policy
+from bayesirl.planning.recording import record
+from bayesirl.results.field import reward_field
+from bayesirl.results.ranks import RankRun
+from bayesirl.results.wrappers import VectorLearnedReward
+
+# Demonstrations come from this many ranks, in this first share of training.
+RANKS, EARLY = 12, 0.125
+# Each rank gives this many episodes to fit, and this many to test on.
+FITTED, HELD_OUT = 4, 2
+# Later checkpoints, and their episodes, are there to be better than the demonstrations.
+LATER, LATER_EPISODES = 8, 3
+# For a policy from elsewhere, noise takes the place of checkpoints.
+NOISE = np.geomspace(2, 0.4, RANKS), np.geomspace(0.35, 0.05, LATER)
+SNIPPETS, SNIPPET_LENGTH = 5000, 50
+EVALUATION_EPISODES = 16
+CURVE_POINTS = 25
+
+
+def settings(task: str) -> TRPO:
+    # Hopper falls long after the hop that doomed it.
+    return {"hopper": TRPO(batch=4096, discount=0.995), "breakout": TRPO(entropy=0.01)}.get(
+        task, TRPO()
+    )
+
+
+def uses_ram(task: str, pixels: bool | None) -> bool:
+    return task not in MUJOCO and not (jax.default_backend() != "cpu" if pixels is None else pixels)
+
+
+def outside_policy(policy: Policy, task: str) -> Policy:
+    """A policy from elsewhere, checked against a task. Ant's may expect the contact forces."""
+    env = make_task(task, 1)
+    observations, _ = env.reset()
+    policy = policy.first_inputs(observations.shape[1]) if task == "ant" else policy
+    policy.check(env, observations)
+    return policy
+
+
+def true_reward(out: Path, *, task: str, steps: int, ram: bool, seed: int) -> None:
+    """TRPO on the true reward, with its checkpoints."""
+    early = np.linspace(0, EARLY * steps, RANKS)
+    marks = np.append(early, np.linspace(early[-1], steps, LATER + 1)[1:]).astype(int).tolist()
+    env = make_task(task)
+    learned = train_policy(env, steps, settings(task), checkpoints=marks, ram=ram, seed=seed)
+    for i, mark in enumerate(marks):
+        learned.checkpoints[mark].save(out / f"checkpoint-{i:02}.npz")
+    returns = _finish(out, env, learned, learned.episodes["return"], seed).returns
+    _write(out, {"return": returns.mean(), "random": random_return(env, seed)})
+
+
+def demonstrations(
+    out: Path, trained: Path | None = None, *, task: str, seed: int, policy: Policy | None = None
+) -> None:
+    """Minari data sets from checkpoints, or else from a policy with more and more noise."""
+    if trained:
+        ladder = [Policy.load(file) for file in sorted(trained.glob("checkpoint-*.npz"))]
+    elif policy:
+        ladder = [policy.noisier(sd) for sd in np.concatenate(NOISE)]
+    seeds = iter(np.random.default_rng([seed, 2]).integers(2**31, size=3 * len(ladder)).tolist())
+    sets = {
+        "fitted": (ladder[:RANKS], FITTED),
+        "held-out": (ladder[:RANKS], HELD_OUT),
+        "later": (ladder[RANKS:], LATER_EPISODES),
+    }
+    for name, (policies, each) in sets.items():
+        env = make_task(task, each)
+        found = [episode for p in policies for episode in record(env, p, each, next(seeds))]
+        write_minari(found, env, out / name)
+        ranks = pd.DataFrame({"score": np.arange(len(found)) // each})
+        ranks.to_csv(out / f"{name}.csv", index_label="episode")
+        if name == "fitted":
+            returns = [episode.rewards.sum() for episode in found]
+    _write(out, {"mean_demonstration": np.mean(returns), "best_demonstration": max(returns)})
+
+
+def reward(out: Path, shown: Path, *, options: dict[str, Any], seed: int) -> None:
+    """A fit to snippets of the demonstrations, and its scores on other episodes."""
+    fitted, held, later = (read_episodes(shown / name) for name in ("fitted", "held-out", "later"))
+    scores = [pd.read_csv(shown / f"{name}.csv")["score"] for name in ("fitted", "held-out")]
+    snippets = Rankings.from_scores(fitted, scores[0], seed=seed).snippets(
+        SNIPPETS, SNIPPET_LENGTH, seed
+    )
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        run = fit_ranks(fitted, snippets, seed=seed, **options)
+    run.save(out / "run")
+
+    whole = Rankings.from_scores(held, scores[1], seed=seed)
+    found = run.evaluate(held, whole)
+    cut = run.evaluate(held, whole.snippets(SNIPPETS // 2, SNIPPET_LENGTH, seed))
+    better = run.score(later).assign(true=later.returns)[later.returns > fitted.returns.max()]
+    field = reward_field(run, held, scores[1], seed=seed)
+    field.to_csv(out / "field.csv", index=False)
+    with_overlap = field.drop(columns="episode").corr("spearman")["overlap"]
+    result = {
+        "converged": run.converged,
+        "accuracy": found["accuracy"],
+        "length_only_accuracy": found["length_only_accuracy"],
+        "snippet_accuracy": cut["accuracy"],
+        "better_episodes": len(better),
+        "correlation": better.corr(min_periods=5).loc["mean", "true"],
+        "noise_overlap": with_overlap["noise_sd"],
+        "posterior_overlap": with_overlap["posterior_sd"],
+    }
+    _write(out, result)
+
+
+def policy(
+    out: Path, fit: Path, *, task: str, steps: int, risk: float, ram: bool, seed: int
+) -> None:
+    """TRPO on a learned reward, from a new policy."""
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        run = RankRun.load(fit / "run")
+    env = VectorLearnedReward(make_task(task), run, risk)
+    learned = train_policy(env, steps, settings(task), ram=ram, seed=seed)
+    episodes = _finish(out, env.env, learned, env.true_returns, seed)
+    result = {"return": episodes.returns.mean(), "length": episodes.lengths.mean()}
+    if run.info["settings"]["inference"] != "point":
+        result |= {f"learned_{k}": v for k, v in run.policy_value(episodes, seed=seed).items()}
+    _write(out, result)
+
+
+def random_return(env: VectorEnv, seed: int) -> float:
+    """The mean return of each copy's first episode, under uniform actions."""
+    env.reset(seed=seed)
+    env.action_space.seed(seed)
+    going, total = np.ones(env.num_envs, bool), 0.0
+    while going.any():
+        _, rewards, terminated, truncated, _ = env.step(env.action_space.sample())
+        total += rewards @ going
+        going &= ~(terminated | truncated)
+    return total / env.num_envs
+
+
+def _finish(
+    out: Path, env: VectorEnv, learned: Learned, true_returns: Sequence[float], seed: int
+) -> Episodes:
+    """Save the policy and its learning curve; returns new episodes of it."""
+    learned.policy.save(out / "policy.npz")
+    curve = learned.episodes.assign(true_return=true_returns).astype(float)
+    bins = np.ceil(CURVE_POINTS * curve["step"] / curve["step"].max())
+    curve.groupby(bins.astype(int)).mean().to_csv(out / "curve.csv", index_label="point")
+    return read_episodes(record(env, learned.policy, EVALUATION_EPISODES, seed))
+
+
+def _write(out: Path, result: dict[str, Any]) -> None:
+    (out / "result.json").write_text(json.dumps(result, indent=2, default=float))

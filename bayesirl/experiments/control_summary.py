@@ -1,0 +1,108 @@
+"""The tables and plots of the control experiment."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+from scipy import stats
+
+from bayesirl.results.field import LABELS, plot_reward_field
+
+BASELINES = ["random", "mean_demonstration", "best_demonstration"]
+OF_FITS = ["accuracy", "length_only_accuracy", "snippet_accuracy", "correlation"]
+OF_FIELDS = ["noise_overlap", "posterior_overlap"]
+COLOURS = {
+    "true": "black",
+    "t-rex": "C1",
+    "published": "C4",
+    "gr-irl": "C0",
+    "risk-averse": "C2",
+    "t-rex-default": "C3",
+}
+
+
+def write_summary(
+    out: Path, results: pd.DataFrame, curves: pd.DataFrame, fields: dict[Any, pd.DataFrame]
+) -> str:
+    """Write `results.csv`, `curves.csv` and the plots; returns the tables as text."""
+    results.round(3).to_csv(out / "results.csv", index=False)
+    curves.round(2).to_csv(out / "curves.csv", index=False)
+    plot_curves(results, curves).savefig(out / "curves.png", dpi=80)
+    if fields:
+        plot_fields(fields).savefig(out / "fields.png", dpi=70)
+    return tables(results)
+
+
+def interval(values: pd.Series, digits: int = 0) -> str:
+    """The mean over seeds, with the half-width of its 90% Student-t interval."""
+    if len(values := values.dropna()) < 2:
+        return "".join(f"{value:.{digits}f}" for value in values)
+    half = stats.t.ppf(0.95, len(values) - 1) * values.sem()
+    return f"{values.mean():.{digits}f} ± {half:.{digits}f}"
+
+
+def tables(results: pd.DataFrame) -> str:
+    each = results.set_index(["task", "seed", "reward"])
+    returns = each["return"].unstack(sort=False)
+    returns = each.xs("true", level="reward")[BASELINES].join(returns)
+    learned = returns.columns.drop([*BASELINES, "true"])
+    by_task = returns.groupby("task", sort=False)
+
+    def means(table: pd.DataFrame) -> pd.DataFrame:
+        columns = {
+            task: rows.agg(interval, digits=int(returns.loc[task].abs().max(axis=None) < 200))
+            for task, rows in table.groupby("task", sort=False)
+        }
+        return pd.DataFrame(columns)
+
+    beaten = returns[learned].gt(returns["best_demonstration"], axis=0)
+    fits = results[~results["reward"].isin(["true", "risk-averse"])]
+    parts = {
+        "True return, with 90% intervals over seeds": means(returns),
+        f"Seeds, of {by_task.size().max()}, that beat the best demonstration": (
+            beaten.groupby("task", sort=False).sum().T
+        ),
+    }
+    if "t-rex" in learned and len(learned) > 1:
+        gains = returns[learned.drop("t-rex")].sub(returns["t-rex"], axis=0)
+        parts["Gain over T-REX, paired by seed"] = means(gains)
+    if len(fits):
+        by_fit = fits.groupby(["task", "reward"], sort=False)[OF_FITS + OF_FIELDS]
+        parts["Rewards, on episodes that they were not fitted to"] = by_fit.agg(interval, digits=2)
+    if len(failed := results[results["converged"].eq(False)]):
+        parts["These fits did NOT converge"] = failed[["task", "reward", "seed"]]
+    return "\n\n".join(f"{title}:\n{table.to_string()}" for title, table in parts.items())
+
+
+def plot_curves(results: pd.DataFrame, curves: pd.DataFrame) -> Figure:
+    """The true return during training: the mean over seeds, and their range."""
+    tasks = curves.groupby("task", sort=False)
+    figure = Figure((max(3.2 * len(tasks), 7), 3.3), layout="constrained")
+    for axes, (task, rows) in zip(
+        figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True
+    ):
+        for reward, points in rows.groupby("reward", sort=False):
+            found = points.groupby("point").agg(
+                {"step": "mean", "true_return": ["mean", "min", "max"]}
+            )
+            x, (mean, low, high) = found["step"]["mean"] / 1e6, found["true_return"].to_numpy().T
+            axes.plot(x, mean, color=COLOURS[reward], label=reward)
+            axes.fill_between(x, low, high, color=COLOURS[reward], alpha=0.12, linewidth=0)
+        shown = results[results["task"] == task]
+        for name, style in ("best_demonstration", "--"), ("mean_demonstration", ":"):
+            axes.axhline(shown[name].mean(), color="grey", ls=style, label=name.replace("_", " "))
+        axes.set(title=task, xlabel="million steps")
+    figure.axes[0].set_ylabel("true return")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    return figure
+
+
+def plot_fields(fields: dict[Any, pd.DataFrame]) -> Figure:
+    figure = Figure((13, 2.5 * len(fields)), layout="constrained")
+    panels = figure.subplots(len(fields), 4, squeeze=False)
+    for row, (task, field) in zip(panels, fields.items(), strict=True):
+        for axes, colour in zip(row, [*LABELS, "overlap"], strict=True):
+            plot_reward_field(field, colour, axes).set(xlabel=None, ylabel=None)
+        row[0].set_ylabel(task)
+    return figure

@@ -1,0 +1,249 @@
+"""Train a policy on a Gymnasium vector environment."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pandas as pd
+from gymnasium.vector import AutoresetMode, VectorEnv
+from jax import Array
+
+from bayesirl.errors import InputError
+from bayesirl.planning import critic as critics
+from bayesirl.planning.critic import Critic
+from bayesirl.planning.policy import (
+    Actor,
+    Policy,
+    Scaler,
+    action_count,
+    initial_layers,
+    to_actions,
+)
+from bayesirl.planning.trpo import Experience, trpo_step
+from bayesirl.progress import progress
+
+
+@dataclass(frozen=True)
+class TRPO:
+    """How to train a policy.
+
+    Attributes:
+        batch: The steps between updates, over all copies of the environment.
+        max_kl: The most that an update may change the policy, as a mean KL divergence.
+        discount: γ.
+        trace: The λ of generalised advantage estimation.
+        entropy: A bonus for the policy's entropy, beside advantages with an sd of one.
+        start_sd: Of continuous actions, whose bounds are ±1.
+    """
+
+    batch: int = 2048
+    max_kl: float = 0.02
+    discount: float = 0.99
+    trace: float = 0.95
+    entropy: float = 0.0
+    start_sd: float = 0.5
+    ppo: bool = False
+
+    def __post_init__(self) -> None:
+        positive = min(self.batch, self.max_kl, self.start_sd) > 0 <= self.entropy
+        if not (positive and 0 <= self.discount <= 1 and 0 <= self.trace <= 1):
+            raise InputError(f"these settings are out of range: {self}")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Learned:
+    """What `train_policy` found.
+
+    Attributes:
+        checkpoints: The policy after each number of steps that was asked for.
+        episodes: The `step` at which each ended, its `length`, and its `return` as trained on.
+    """
+
+    policy: Policy
+    checkpoints: dict[int, Policy]
+    episodes: pd.DataFrame
+
+
+class Rollout(NamedTuple):
+    """Arrays [time, copies, ...]. `seen` has one more row, and `resetting` marks no real step."""
+
+    seen: Any
+    draw: Any
+    reward: Any
+    terminated: Any
+    ended: Any
+    resetting: Any
+
+
+class _State(NamedTuple):
+    actor: Actor
+    critic: Critic
+    memory: Any
+    actor_memory: Any
+
+
+def train_policy(
+    env: VectorEnv,
+    steps: int,
+    settings: TRPO | None = None,
+    *,
+    checkpoints: Iterable[int] = (),
+    ram: bool = False,
+    seed: int = 0,
+) -> Learned:
+    """Run TRPO on whatever reward the environment gives.
+
+    Args:
+        env: A vector environment that resets on the next step, as Gymnasium's do by default.
+            Observations are vectors, or frames with their channels first.
+        steps: Training ends with the first update after this many. Resets are not counted.
+        checkpoints: Numbers of steps after which to keep the policy.
+        ram: Whether the policy sees an Atari's memory, which is far quicker on a CPU than pixels.
+    """
+    settings, rng = settings or TRPO(), np.random.default_rng(seed)
+    collector = Collector(env, seed)
+    policy, state = _start(env, ram, collector.observations, settings, jax.random.key(seed))
+    kept, due, moments = {}, sorted(checkpoints), np.zeros((3, *np.shape(policy.scaler.mean)))
+    with progress("training the policy", steps, "step") as bar:
+        while True:
+            while due and due[0] <= collector.steps:
+                kept[due.pop(0)] = policy
+            if collector.steps >= steps:
+                break
+            rollout = collector.collect(policy, -(-settings.batch // env.num_envs), rng)
+            if not np.isfinite(rollout.reward).all():
+                raise InputError("the environment gave a reward that is not finite")
+            key = jax.random.key(rng.integers(2**32))
+            state = _update(state, policy.scaler, rollout, key, settings)
+            policy = replace(policy, actor=state.actor)
+            if rollout.seen.ndim == 3:
+                moments += [(rollout.seen.astype(float) ** k).sum((0, 1)) for k in range(3)]
+                policy = replace(policy, scaler=_scaler(moments))
+            bar.update(min(collector.steps, steps) - bar.n)
+    return Learned(
+        policy, kept, pd.DataFrame(collector.episodes, None, ["step", "length", "return"])
+    )
+
+
+class Collector:
+    """Steps an environment with a policy, and keeps count of the real steps and episodes."""
+
+    def __init__(self, env: VectorEnv, seed: int) -> None:
+        if not isinstance(env, VectorEnv):
+            raise InputError("this needs a vector environment, as from `gymnasium.make_vec`")
+        if AutoresetMode(env.metadata["autoreset_mode"]) != AutoresetMode.NEXT_STEP:
+            raise InputError("the environment must reset on the next step, as is the default")
+        self.env, self.steps, self.episodes = env, 0, list[tuple[int, int, float]]()
+        # Copies take consecutive seeds, so runs with neighbouring seeds would share most of them.
+        self.observations, _ = env.reset(seed=int(np.random.default_rng(seed).integers(2**30)))
+        self._ended = np.zeros(env.num_envs, bool)
+        self._length, self._return = np.zeros(env.num_envs, int), np.zeros(env.num_envs)
+
+    def collect(self, policy: Policy, length: int, rng: np.random.Generator) -> Rollout:
+        env, rows = self.env, []
+        seen = [np.array(policy.sees(env, self.observations))]
+        for _ in range(length):
+            draw, resetting = policy.sample(seen[-1], rng), self._ended
+            step = env.step(to_actions(draw, env.single_action_space))
+            self.observations, reward, terminated, truncated, _ = step
+            seen.append(np.array(policy.sees(env, self.observations)))
+            self._ended = terminated | truncated
+            rows.append((draw, np.array(reward), np.array(terminated), self._ended, resetting))
+            self.steps += env.num_envs - int(resetting.sum())
+            self._length += ~resetting
+            self._return += np.where(resetting, 0, reward)
+            for i in np.flatnonzero(self._ended):
+                self.episodes.append((self.steps, self._length[i], self._return[i]))
+                self._length[i] = self._return[i] = 0
+        return Rollout(np.array(seen), *map(np.array, zip(*rows, strict=True)))
+
+
+def _start(
+    env: VectorEnv, ram: bool, observations: Any, settings: TRPO, key: Array
+) -> tuple[Policy, _State]:
+    space, outputs = env.single_observation_space, action_count(env.single_action_space)
+    shape = (128,) if ram else space.shape if isinstance(space, gym.spaces.Box) else ()
+    if len(shape) != 1 and not (len(shape) == 3 and min(shape[1:]) >= 36):
+        raise InputError(
+            f"observations must be a Box of vectors, or of frames with channels first, not {space}"
+        )
+    discrete, keys = isinstance(env.single_action_space, gym.spaces.Discrete), jax.random.split(key)
+    log_sd = None if discrete else jnp.full(outputs, np.log(settings.start_sd), np.float32)
+    actor = Actor(initial_layers(keys[0], shape, outputs, 0.01), log_sd)
+    critic = Critic(initial_layers(keys[1], shape, 1, 0.0), jnp.zeros(()), jnp.ones(()))
+    unit = 255.0 if ram or space.dtype == np.uint8 else 1.0
+    scaler = jax.device_put(Scaler(np.zeros(shape, np.float32), np.full(shape, unit, np.float32)))
+    memory = _optimiser(len(shape) == 3).init(critic.layers)
+    return Policy(actor, scaler, ram), _State(actor, critic, memory, _optimiser(True).init(actor))
+
+
+def _scaler(moments: np.ndarray) -> Scaler:
+    mean, square = moments[1:] / moments[0]
+    sd = np.sqrt(np.maximum(square - mean**2, 0) + 1e-8)
+    return jax.device_put(Scaler(mean.astype(np.float32), sd.astype(np.float32)))
+
+
+def _optimiser(frames: bool) -> optax.GradientTransformation:
+    return optax.chain(optax.clip_by_global_norm(1.0), optax.adam(3e-4 if frames else 1e-3))
+
+
+@partial(jax.jit, static_argnames="settings")
+def _update(state: _State, scaler: Scaler, rollout: Rollout, key: Array, settings: TRPO) -> _State:
+    def flat(array: Array) -> Array:
+        return array.reshape(-1, *array.shape[2:])
+
+    seen, draw, reward, terminated, ended, resetting = rollout
+    x, critic = scaler(flat(seen)), state.critic
+    value = critic(x).reshape(seen.shape[:2])
+    x, weight = x[: reward.size], flat(~resetting) / jnp.maximum((~resetting).sum(), 1)
+    advantage = flat(
+        critics.advantages(value, reward, terminated, ended, settings.discount, settings.trace)
+    )
+    mean, sd = critics.standardise(advantage, weight)
+    experience = Experience(x, flat(draw), (advantage - mean) / sd, weight)
+    actor_memory = state.actor_memory
+    if settings.ppo:
+
+        def ppo(actor, rows):
+            (x, draw, advantage, weight), old = rows
+            after = actor(x)
+            ratio = jnp.exp(after.log_prob(draw) - old)
+            gain = jnp.minimum(ratio * advantage, ratio.clip(0.8, 1.2) * advantage)
+            return -jnp.mean((weight > 0) * (gain + settings.entropy * after.entropy()))
+
+        actor, actor_memory = critics.descend(
+            ppo,
+            _optimiser(True),
+            (state.actor, actor_memory),
+            (experience, state.actor(x).log_prob(flat(draw))),
+            key,
+            4,
+            256,
+        )
+    else:
+        actor, _ = trpo_step(state.actor, experience, settings.max_kl, settings.entropy)
+
+    target = flat(value[:-1]) + advantage
+    # Gradient steps would be slow to find the level of a reward that hardly varies.
+    critic = critic._replace(mean=critic.mean + mean).rescaled(*critics.standardise(target, weight))
+
+    def error(layers: Any, rows: tuple[Array, ...]) -> Array:
+        x, target, real = rows
+        return jnp.mean(real * ((critic._replace(layers=layers)(x) - target) / critic.sd) ** 2)
+
+    frames, data = x.ndim == 4, (x, target, weight > 0)
+    layers, memory = critics.descend(
+        error,
+        _optimiser(frames),
+        (critic.layers, state.memory),
+        data,
+        key,
+        *((3, 256) if frames else (5, 128)),
+    )
+    return _State(actor, critic._replace(layers=layers), memory, actor_memory)
