@@ -1,5 +1,7 @@
 """TRPO against closed forms, dense algebra and tasks whose best policy is known."""
 
+from itertools import pairwise
+
 import gymnasium as gym
 import jax
 import jax.numpy as jnp
@@ -51,7 +53,7 @@ class Fork(gym.Env):
 
 
 def layers(rng, *sizes):
-    shapes = enumerate(zip(sizes, sizes[1:], strict=False))
+    shapes = enumerate(pairwise(sizes))
     return {
         str(i): {"kernel": jnp.array(rng.normal(size=s)), "bias": jnp.array(rng.normal(size=s[1]))}
         for i, s in shapes
@@ -61,7 +63,11 @@ def layers(rng, *sizes):
 @given(st.integers(0, 999), st.floats(0, 1), st.floats(0, 1))
 def test_advantages_are_weighted_means_of_n_step_returns(seed, discount, trace):
     rng = np.random.default_rng(seed)
-    value, reward, ending = rng.normal(size=9), rng.normal(size=8), rng.choice(3, 8, p=[0.6, 0.2, 0.2])
+    value, reward, ending = (
+        rng.normal(size=9),
+        rng.normal(size=8),
+        rng.choice(3, 8, p=[0.6, 0.2, 0.2]),
+    )
     arrays = (x[:, None] for x in (value, reward, ending == 1, ending > 0))
     found = jax.jit(advantages)(*arrays, discount, trace)[:, 0]
     for t in range(8):
@@ -144,7 +150,9 @@ def test_recording_does_not_favour_short_episodes():
 
 def test_leaving_inputs_out_is_the_same_as_giving_zeros():
     rng = np.random.default_rng(0)
-    policy = bi.Policy(Actor(layers(rng, 4, 3, 2), jnp.zeros(2)), Scaler(*rng.uniform(1, 2, (2, 4))))
+    policy = bi.Policy(
+        Actor(layers(rng, 4, 3, 2), jnp.zeros(2)), Scaler(*rng.uniform(1, 2, (2, 4)))
+    )
     x = rng.normal(size=(5, 2))
     padded = policy.sample(np.pad(x, ((0, 0), (0, 2))), np.random.default_rng(1))
     short = policy.first_inputs(2).sample(x, np.random.default_rng(1))

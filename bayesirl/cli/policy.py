@@ -34,12 +34,12 @@ def train(
     if out.exists() or not out.absolute().parent.is_dir():
         raise InputError(f"{out} must be a new file in a folder that exists")
     import bayesirl as bi
-    from bayesirl.experiments.control_cells import settings, uses_ram
+    from bayesirl.planning.presets import settings_for, uses_ram
     from bayesirl.results.ranks import RankRun
 
     env = bi.VectorLearnedReward(bi.envs.make_task(task), fitted := RankRun.load(run), risk)
     policy = bi.train_policy(
-        env, steps, settings(task), ram=uses_ram(task, pixels), seed=seed
+        env, steps, settings_for(task), ram=uses_ram(task, pixels), seed=seed
     ).policy
     policy.save(out)
     found = [episode.rewards.sum() for episode in bi.record(env.env, policy, env.num_envs, seed)]
@@ -61,9 +61,9 @@ def evaluate(
     """Print a policy's expected return under the reward posterior, and lower bounds, as JSON."""
     check_kind(run, "ranks")
     import bayesirl as bi
-    from bayesirl.experiments.control_cells import outside_policy
+    from bayesirl.planning.presets import load_for_task
     from bayesirl.results.ranks import RankRun
 
-    fitted, acting = RankRun.load(run), outside_policy(bi.Policy.load(policy), task)
+    fitted, acting = RankRun.load(run), load_for_task(policy, task)
     found = bi.record(bi.envs.make_task(task), acting, episodes, seed)
     print(json.dumps(fitted.policy_value(found, risk, seed), indent=2))

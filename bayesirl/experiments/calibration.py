@@ -68,11 +68,13 @@ def flag_table(stated: np.ndarray, true: np.ndarray) -> pd.DataFrame:
 
 
 def _save_ranks(out: Path, model: str, **settings: Any) -> None:
-    np.savez(out / "arrays.npz", **calibrate(*PROBLEMS[model](), **settings).ranks)
+    np.savez(
+        out / "arrays.npz", allow_pickle=False, **calibrate(*PROBLEMS[model](), **settings).ranks
+    )
 
 
 def _save_flags(out: Path, cities: int, seed: int) -> None:
-    np.savez(out / "arrays.npz", **flags(cities, seed))
+    np.savez(out / "arrays.npz", allow_pickle=False, **flags(cities, seed))
 
 
 def run(

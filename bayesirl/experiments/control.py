@@ -15,7 +15,7 @@ from bayesirl.errors import InputError, check_choice, import_extra
 from bayesirl.experiments import control_cells as work
 from bayesirl.experiments.control_summary import write_summary
 from bayesirl.experiments.runner import Cell, run_cells
-from bayesirl.planning.policy import Policy
+from bayesirl.planning.presets import load_for_task, uses_ram
 
 FITS: dict[str, dict[str, Any]] = {
     "t-rex": {"model": "t-rex", "preset": "paper"},
@@ -47,7 +47,7 @@ def run(
             demonstrations, in place of checkpoints.
         pixels: Whether Breakout's policies see the frames, or the RAM. By default frames on a GPU.
     """
-    tasks, rewards, seeds = (list(dict.fromkeys(chosen)) for chosen in (tasks, rewards, seeds))
+    tasks, rewards = list(dict.fromkeys(tasks)), list(dict.fromkeys(rewards))
     for task in tasks:
         check_task(task)
     for name in rewards:
@@ -60,14 +60,14 @@ def run(
 
     cells: dict[str, Cell] = {}
     rows = []
-    for seed, task in product(seeds, tasks):
-        ram = work.uses_ram(task, pixels)
+    for seed, task in product(dict.fromkeys(seeds), tasks):
+        ram = uses_ram(task, pixels)
         root = f"cells/{task}{'-ram' * ram}-{steps}/seed-{seed}"
-        training = {"task": task, "steps": steps, "ram": ram, "seed": seed}
+        training: dict[str, Any] = {"task": task, "steps": steps, "ram": ram, "seed": seed}
         true = Cell(f"{root}/true", partial(work.true_reward, **training))
         demonstrate = partial(work.demonstrations, task=task, seed=seed)
         if file := (policies or {}).get(task):
-            demonstrate = partial(demonstrate, policy=work.outside_policy(Policy.load(file), task))
+            demonstrate = partial(demonstrate, policy=load_for_task(file, task))
             root += (
                 f"/policy-{hashlib.sha256(Path(file).expanduser().read_bytes()).hexdigest()[:8]}"
             )

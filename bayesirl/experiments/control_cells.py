@@ -6,20 +6,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from gymnasium.vector import VectorEnv
 
 from bayesirl.data.episodes import read_episodes
 from bayesirl.data.minari import write_minari
-from bayesirl.envs.episodes import Episodes
+from bayesirl.envs.episodes import Recording
 from bayesirl.envs.rankings import Rankings
-from bayesirl.envs.tasks import MUJOCO, make_task
+from bayesirl.envs.tasks import make_task
 from bayesirl.errors import ConvergenceWarning
 from bayesirl.fit.ranks import fit_ranks
-from bayesirl.planning.learner import TRPO, Learned, train_policy
+from bayesirl.planning.learner import Learned, train_policy
 from bayesirl.planning.policy import Policy
+from bayesirl.planning.presets import settings_for
 from bayesirl.planning.recording import record
 from bayesirl.results.field import reward_field
 from bayesirl.results.ranks import RankRun
@@ -38,36 +38,16 @@ EVALUATION_EPISODES = 16
 CURVE_POINTS = 25
 
 
-def settings(task: str) -> TRPO:
-    # Hopper falls long after the hop that doomed it.
-    return {"hopper": TRPO(batch=4096, discount=0.995), "breakout": TRPO(entropy=0.01)}.get(
-        task, TRPO()
-    )
-
-
-def uses_ram(task: str, pixels: bool | None) -> bool:
-    return task not in MUJOCO and not (jax.default_backend() != "cpu" if pixels is None else pixels)
-
-
-def outside_policy(policy: Policy, task: str) -> Policy:
-    """A policy from elsewhere, checked against a task. Ant's may expect the contact forces."""
-    env = make_task(task, 1)
-    observations, _ = env.reset()
-    policy = policy.first_inputs(observations.shape[1]) if task == "ant" else policy
-    policy.check(env, observations)
-    return policy
-
-
 def true_reward(out: Path, *, task: str, steps: int, ram: bool, seed: int) -> None:
     """TRPO on the true reward, with its checkpoints."""
     early = np.linspace(0, EARLY * steps, RANKS)
     marks = np.append(early, np.linspace(early[-1], steps, LATER + 1)[1:]).astype(int).tolist()
     env = make_task(task)
-    learned = train_policy(env, steps, settings(task), checkpoints=marks, ram=ram, seed=seed)
+    learned = train_policy(env, steps, settings_for(task), checkpoints=marks, ram=ram, seed=seed)
     for i, mark in enumerate(marks):
         learned.checkpoints[mark].save(out / f"checkpoint-{i:02}.npz")
-    returns = _finish(out, env, learned, learned.episodes["return"], seed).returns
-    _write(out, {"return": returns.mean(), "random": random_return(env, seed)})
+    played = _finish(out, env, learned, learned.episodes["return"], seed)
+    _write(out, _outcome(played) | {"random": random_return(env, seed)})
 
 
 def demonstrations(
@@ -109,7 +89,9 @@ def reward(out: Path, shown: Path, *, options: dict[str, Any], seed: int) -> Non
     whole = Rankings.from_scores(held, scores[1], seed=seed)
     found = run.evaluate(held, whole)
     cut = run.evaluate(held, whole.snippets(SNIPPETS // 2, SNIPPET_LENGTH, seed))
-    better = run.score(later).assign(true=later.returns)[later.returns > fitted.returns.max()]
+    best = json.loads((shown / "result.json").read_text())["best_demonstration"]
+    better = run.score(later).assign(true=later.returns)
+    better = better[better["true"] > best]
     field = reward_field(run, held, scores[1], seed=seed)
     field.to_csv(out / "field.csv", index=False)
     with_overlap = field.drop(columns="episode").corr("spearman")["overlap"]
@@ -133,11 +115,11 @@ def policy(
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         run = RankRun.load(fit / "run")
     env = VectorLearnedReward(make_task(task), run, risk)
-    learned = train_policy(env, steps, settings(task), ram=ram, seed=seed)
-    episodes = _finish(out, env.env, learned, env.true_returns, seed)
-    result = {"return": episodes.returns.mean(), "length": episodes.lengths.mean()}
+    learned = train_policy(env, steps, settings_for(task), ram=ram, seed=seed)
+    played = _finish(out, env.env, learned, env.true_returns, seed)
+    result = _outcome(played)
     if run.info["settings"]["inference"] != "point":
-        result |= {f"learned_{k}": v for k, v in run.policy_value(episodes, seed=seed).items()}
+        result |= {f"learned_{k}": v for k, v in run.policy_value(played, seed=seed).items()}
     _write(out, result)
 
 
@@ -155,13 +137,18 @@ def random_return(env: VectorEnv, seed: int) -> float:
 
 def _finish(
     out: Path, env: VectorEnv, learned: Learned, true_returns: Sequence[float], seed: int
-) -> Episodes:
+) -> list[Recording]:
     """Save the policy and its learning curve; returns new episodes of it."""
     learned.policy.save(out / "policy.npz")
     curve = learned.episodes.assign(true_return=true_returns).astype(float)
     bins = np.ceil(CURVE_POINTS * curve["step"] / curve["step"].max())
     curve.groupby(bins.astype(int)).mean().to_csv(out / "curve.csv", index_label="point")
-    return read_episodes(record(env, learned.policy, EVALUATION_EPISODES, seed))
+    return record(env, learned.policy, EVALUATION_EPISODES, seed)
+
+
+def _outcome(played: list[Recording]) -> dict[str, float]:
+    means = np.mean([(one.rewards.sum(), len(one.rewards)) for one in played], axis=0)
+    return {"return": means[0], "length": means[1]}
 
 
 def _write(out: Path, result: dict[str, Any]) -> None:

@@ -160,7 +160,7 @@ class _ScaleTuner:
             determined, SCALE_PRIOR_COUNT
         )
         change = np.log(variance / scales**2) / 2
-        # The rule creeps where the data are weak, so the secant of its last two steps sets a stride.
+        # The rule creeps where the data are weak, so a secant through two steps sets a stride.
         slowing = np.divide(change, self.change, np.zeros_like(change), where=self.change != 0)
         self.stride = np.where(slowing < 1, self.stride / (1 - slowing.clip(max=0.9)), 1).clip(1, 3)
         self.change = change

@@ -10,9 +10,11 @@ import numpy as np
 from numba import njit
 from numpy import ndarray
 
-from bayesirl.kernels.simd import LANES, any_less, if_less, load, store
+from bayesirl.kernels.simd import LANES, any_less, if_less, load, splat, store
 
 ROOT = 255
+# How much the radius of a search grows at a time, in mean costs of a turn.
+RING = 1.0
 
 
 class Graph(NamedTuple):
@@ -37,7 +39,11 @@ class Wanted(NamedTuple):
 def solve(
     start: int, stop: int, graph: Graph, wanted: Wanted, cost: ndarray, q: ndarray, trees: ndarray
 ) -> None:
-    """Fill the flat `q` and `trees` by label correction, for one destination in each lane."""
+    """Fill the flat `q` and `trees` by label correction, for one destination in each lane.
+
+    A link waits until one of its lanes is within a radius, which grows whenever all inside it has
+    settled. Farther out the lanes then travel together, and a link is seldom visited twice.
+    """
     first_turn, to_link, first_arrival, arrivals = graph
     destinations, first_option, place, turns = wanted
     n_links = len(first_turn) - 1
@@ -45,14 +51,18 @@ def solve(
     wave, next_wave = np.empty(n_links + 1, np.uint32), np.empty(n_links + 1, np.uint32)
     touched, seen = np.empty(n_links + 1, np.uint32), np.zeros(n_links, np.bool_)
     queued, farthest = np.zeros(n_links, np.bool_), np.empty(LANES)
+    outside, ring = np.empty(n_links + 1, np.uint32), RING * cost.mean() + 1e-300
     for block in range(start, stop, LANES):
         width = min(LANES, stop - block)
         for lane in range(width):
             wave[lane] = destinations[block + lane]
             distance[wave[lane], lane], queued[wave[lane]] = 0, True
-        size, n_touched, work = width, 0, 0
+        size, n_touched, n_outside, work, radius = width, 0, 0, 0, ring
         farthest[:] = np.inf
-        while size:
+        while size or n_outside:
+            if not size:
+                wave, outside, size, n_outside = outside, wave, n_outside, 0
+                radius += ring + radius / 32
             # Nothing beyond a lane's farthest wanted link matters. Looking costs a pass over them.
             if work > first_option[block + width] - first_option[block]:
                 work, farthest[:] = 0, 0
@@ -66,6 +76,10 @@ def solve(
                 seen[link], queued[link] = True, False
                 ahead = load(distance, link * LANES)
                 ahead = if_less(ahead, limit, ahead, np.inf)
+                if not any_less(ahead, splat(radius)):
+                    outside[n_outside], queued[link] = link, any_less(ahead, limit)
+                    n_outside += queued[link]
+                    continue
                 for i in range(first_arrival[link], first_arrival[link + 1]):
                     source = arrivals[i, 0]
                     at = source * LANES

@@ -69,6 +69,6 @@ def trpo_step(
         gain, kl = gain_and_kl(flat + 0.8**tries * full)
         return tries, (gain > start) & (kl <= max_kl), kl
 
-    first = jnp.array(-1), jnp.array(False), jnp.zeros_like(start)
+    first: tuple[Array, ...] = jnp.array(-1), jnp.array(False), jnp.zeros_like(start)
     tries, good, kl = lax.while_loop(lambda s: ~s[1] & (s[0] < BACKTRACKS), shorter, first)
     return unravel(jnp.where(good, flat + 0.8**tries * full, flat)), jnp.where(good, kl, 0)

@@ -60,7 +60,8 @@ def plot_reward_field(field: pd.DataFrame, colour: str, axes: Axes) -> Axes:
     """Draw a `reward_field`, coloured by one of its columns."""
     low, high = field[colour].quantile([0.02, 0.98])
     points = axes.scatter(
-        *field[["pc1", "pc2"]].to_numpy().T,
+        field["pc1"],
+        field["pc2"],
         c=field[colour],
         s=4,
         linewidths=0,

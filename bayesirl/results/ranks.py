@@ -105,7 +105,7 @@ class RankRun(Run):
         self.check_posterior("a policy's value")
         episodes = read_episodes(episodes)
         basis, _ = self.head.split(self.network.sums(episodes, episodes.spans))
-        weights = self.tree["posterior"]["weight"].values.reshape(-1, basis.shape[1])
+        weights = np.reshape(self.tree["posterior"].dataset["weight"].values, (-1, basis.shape[1]))
         shares = np.random.default_rng(seed).dirichlet(np.ones(len(episodes)), len(weights))
         values = np.vecdot(shares @ basis, weights)
         return {
@@ -165,7 +165,9 @@ class RankRun(Run):
 
     @cached_property
     def head(self) -> Head:
-        centre, mean, covariance = (self.tree["head"][name].values for name in Head._fields[:3])
+        centre, mean, covariance = (
+            self.tree["head"].dataset[name].values for name in Head._fields[:3]
+        )
         return Head(centre, mean, covariance, self.info["settings"]["likelihood"] != "t-rex")
 
     def _network_on(self, trunk: nn.Module) -> RewardNetwork:

@@ -31,7 +31,7 @@ class RewardNetwork:
         size = size or (128 if self.encoder.frame else 4096)
         for start in range(0, len(steps), size):
             chunk = steps[start : start + size]
-            inputs = Steps(*self.encoder(episodes, np.pad(chunk, (0, size - len(chunk)), "edge")))
+            inputs = Steps(*self.encoder(episodes, chunk.take(np.arange(size), mode="clip")))
             basis, _, sd = map(np.asarray, self._apply(inputs))
             yield np.column_stack([basis, np.ones(size), sd**2])[: len(chunk)]
 

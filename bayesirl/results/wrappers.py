@@ -12,6 +12,7 @@ from bayesirl.data.rollouts import flatten_steps
 from bayesirl.envs.episodes import Episodes
 from bayesirl.errors import InputError
 from bayesirl.planning.risk import gaussian_shortfall
+from bayesirl.results.reward import centred
 
 if TYPE_CHECKING:
     from bayesirl.results.ranks import RankRun
@@ -35,12 +36,15 @@ class StepReward:
             run.check_posterior("a risk-averse reward")
 
     def __call__(self, observations: Any, actions: Any) -> np.ndarray:
-        features, *rest = flatten_steps(observations, actions)
-        steps = Episodes(["live"], np.array([0, size := len(features)]), features, *rest)
+        features, names, codes, frames = flatten_steps(observations, actions)
+        steps = Episodes(
+            ["live"], np.array([0, size := len(features)]), features, names, codes, frames
+        )
         rows = next(self._run.network.per_step(steps, np.arange(size), size))
-        mean, noise, posterior = self._run.head.moments(rows).T
+        head = self._run.head
         if not self._shortfall:
-            return mean
+            return centred(rows, head.centre) @ head.mean
+        mean, noise, posterior = head.moments(rows).T
         return mean - self._shortfall * np.sqrt(noise**2 / self._horizon + posterior**2)
 
 
