@@ -1,7 +1,5 @@
 """The control tasks of the GR-IRL paper, as Gymnasium environments."""
 
-import logging
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -11,12 +9,7 @@ from gymnasium.wrappers import FrameStackObservation, TransformAction, Transform
 
 from bayesirl.errors import check_choice, import_extra
 
-MUJOCO: dict[str, tuple[str, dict[str, Any]]] = {
-    "hopper": ("Hopper-v5", {}),
-    "halfcheetah": ("HalfCheetah-v5", {}),
-    # As in the paper's version of the task. The reward is the same.
-    "ant": ("Ant-v5", {"include_cfrc_ext_in_observation": False}),
-}
+MUJOCO = "hopper", "halfcheetah", "ant"
 TASKS = (*MUJOCO, "breakout")
 
 # Every other pixel of the court, which leaves out the score and the lives above it.
@@ -37,21 +30,9 @@ def make_task(name: str, copies: int = 16) -> VectorEnv:
     check_task(name)
     if name == "breakout":
         return SyncVectorEnv([_breakout] * copies)
-    registered, options = MUJOCO[name]
-    single = partial(gym.make, registered, disable_env_checker=True, **options)
-    import mujoco
+    from bayesirl.envs.locomotion import BODIES
 
-    # It warns of deprecations in Gymnasium's models, once a copy, and in a file as well.
-    handler = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(logging.getLogger(__name__).debug)
-    try:
-        env = SyncVectorEnv([single] * copies)
-    finally:
-        mujoco.set_mju_user_warning(handler)
-    for copy in env.envs:
-        # One body makes one island, so looking for more only costs time.
-        copy.unwrapped.model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_ISLAND)  # type: ignore[attr-defined]
-    return env
+    return BODIES[name](copies)
 
 
 def read_ram(env: VectorEnv) -> np.ndarray:

@@ -17,6 +17,7 @@ from bayesirl.inference.batches import Arranger
 from bayesirl.inference.hessian import LastLayerHessian
 from bayesirl.inference.posterior import Posterior
 from bayesirl.inference.target import Target
+from bayesirl.models.networks import Quadratic
 from bayesirl.models.preferences import Items, Likelihood, last_layer
 from bayesirl.models.ranked import Ranked, RatedRanked
 from bayesirl.results.ranks import pair_accuracy
@@ -47,7 +48,7 @@ class LastLayer:
         self.network, self.rankings, self.raters = network, rankings, raters
         self.layout = layout = Arranger(rankings, raters).layout()
         sums = network.sums(rankings.episodes, layout.span)
-        self.features = _features(rankings, sums, network.encoder.names)
+        self.features = _features(rankings, sums, network)
         variance = np.maximum(sums[:, -1], 0)
         self.items = Items(
             centred(sums, self.features["centre"].values),
@@ -117,14 +118,17 @@ class LastLayer:
         return jax.numpy.take(ranked.given(alpha, ranks), np.argsort(self.layout.ranking)), sites
 
 
-def _features(rankings: Rankings, sums: np.ndarray, inputs: list[str]) -> xr.Dataset:
+def _features(rankings: Rankings, sums: np.ndarray, network: RewardNetwork) -> xr.Dataset:
     """The last layer's features, with their means per step.
 
     Rankings of items of one length say nothing of a constant in the reward. It is then left out,
     which makes the mean reward in training zero and keeps it out of `posterior_sd`.
     """
     lengths, total = np.diff(rankings.spans)[:, 0], sums.sum(0)
+    inputs, trunk = network.encoder.names, network.module.trunk
     names = [f"(hidden {i})" for i in range(len(total) - 2 - len(inputs))] + inputs
+    if isinstance(trunk, Quadratic):
+        names = [f"({inputs[i]})²" for i in trunk.squared] + inputs
     centre = list(total[:-2] / total[-2])
     if (lengths != lengths[rankings.first_item[rankings.ranking]]).any():
         names, centre = [*names, "(per step)"], [*centre, 0]

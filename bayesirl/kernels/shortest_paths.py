@@ -1,7 +1,8 @@
 """Shortest-path trees to many destinations, and the flows down them.
 
 A tree gives each link the rank, among the turns out of it, of its best turn. It is exact on every
-route that an option leads to, and is not searched much farther out than those.
+route that an option leads to, and is not searched much farther out than those. Trees are
+held as bytes [blocks, links, LANES], with a destination in each lane.
 """
 
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from numba import njit
 from numpy import ndarray
 
-from bayesirl.kernels.simd import LANES, any_less, if_less, load, splat, store
+from bayesirl.kernels.simd import LANES, aligned, any_less, if_less, load, mark_less, splat, store
 
 ROOT = 255
 # How much the radius of a search grows at a time, in mean costs of a turn.
@@ -47,13 +48,14 @@ def solve(
     first_turn, to_link, first_arrival, arrivals = graph
     destinations, first_option, place, turns = wanted
     n_links = len(first_turn) - 1
-    distance, rank = np.full((n_links, LANES), np.inf), np.full((n_links, LANES), float(ROOT))
+    distance = aligned(n_links, np.inf)
     wave, next_wave = np.empty(n_links + 1, np.uint32), np.empty(n_links + 1, np.uint32)
     touched, seen = np.empty(n_links + 1, np.uint32), np.zeros(n_links, np.bool_)
     queued, farthest = np.zeros(n_links, np.bool_), np.empty(LANES)
     outside, ring = np.empty(n_links + 1, np.uint32), RING * cost.mean() + 1e-300
     for block in range(start, stop, LANES):
-        width = min(LANES, stop - block)
+        width, rank = min(LANES, stop - block), trees[block // LANES]
+        rank.reshape(-1)[:] = ROOT
         for lane in range(width):
             wave[lane] = destinations[block + lane]
             distance[wave[lane], lane], queued[wave[lane]] = 0, True
@@ -64,7 +66,7 @@ def solve(
                 wave, outside, size, n_outside = outside, wave, n_outside, 0
                 radius += ring + radius / 32
             # Nothing beyond a lane's farthest wanted link matters. Looking costs a pass over them.
-            if work > first_option[block + width] - first_option[block]:
+            if 6 * work > first_option[block + width] - first_option[block]:
                 work, farthest[:] = 0, 0
                 for lane in range(width):
                     for o in range(first_option[block + lane], first_option[block + lane + 1]):
@@ -86,7 +88,7 @@ def solve(
                     old, new = load(distance, at), ahead + cost[arrivals[i, 1]]
                     # Strict improvement keeps a cycle of zero cost out of the tree.
                     store(distance, at, if_less(new, old, new, old))
-                    store(rank, at, if_less(new, old, arrivals[i, 2], load(rank, at)))
+                    mark_less(rank, at, new, old, arrivals[i, 2])
                     # Without a branch, which the processor could not predict.
                     wake = any_less(new, old) & ~queued[source]
                     next_wave[woken] = source
@@ -96,11 +98,9 @@ def solve(
         for lane in range(width):
             for o in range(first_option[block + lane], first_option[block + lane + 1]):
                 q[place[o]] = -cost[turns[o]] - distance[to_link[turns[o]], lane]
-        trees[block : block + width] = ROOT
         for link in touched[:n_touched]:
-            for lane in range(width):
-                trees[block + lane, link] = np.uint8(rank[link, lane])
-            distance[link], rank[link], seen[link] = np.inf, ROOT, False
+            store(distance, link * LANES, splat(np.inf))
+            seen[link] = False
 
 
 @njit(nogil=True, cache=True)
@@ -115,7 +115,7 @@ def flow(
     used, active = np.empty(n_links + 1, np.uint32), np.zeros(n_links, np.bool_)
     ready, waiting = np.empty(n_links + 1, np.uint32), np.zeros(n_links, np.uint32)
     for d in range(start, stop):
-        tree, root, size = trees[d], destinations[d], 0
+        tree, root, size = trees[d // LANES, :, d % LANES], destinations[d], 0
         active[root] = True
         for o in range(first_option[d], first_option[d + 1]):
             link = to_link[turns[o]]
@@ -170,17 +170,18 @@ def detours(
     walk = np.empty(n_links, np.int32)
     for i in range(len(moves)):
         d = destination[i]
+        tree = trees[d // LANES, :, d % LANES]
         if size + 2 * n_links > len(turns):
             turns, signs = np.concatenate((turns, turns)), np.concatenate((signs, signs))
         for move in moves[i]:
             if move == stopping:
                 continue
             link, length = np.int64(to_link[move]), 0
-            while known_for[link] != d and trees[d, link] != ROOT:
+            while known_for[link] != d and tree[link] != ROOT:
                 walk[length], known_for[link] = link, d
                 length += 1
-                link = to_link[first_turn[link] + trees[d, link]]
-            if trees[d, link] == ROOT:
+                link = to_link[first_turn[link] + tree[link]]
+            if tree[link] == ROOT:
                 depth[link] = 0
             for k in range(length):
                 depth[walk[k]] = depth[link] + length - k
@@ -194,8 +195,6 @@ def detours(
             turns[size], signs[size] = mine, sign
             size += 1
             link = to_link[mine]
-            mine = (
-                stopping if trees[d, link] == ROOT else np.int64(first_turn[link]) + trees[d, link]
-            )
+            mine = stopping if tree[link] == ROOT else np.int64(first_turn[link]) + tree[link]
         first[i + 1] = size
     return signs[:size].copy(), turns[:size].copy(), first

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, njit, types
 from numba.core import cgutils
@@ -18,6 +19,7 @@ LANES = 16
 # Its callers leave out the typing context, which a type checker cannot know.
 intrinsic: Any = extending.intrinsic
 _FLOATS = ir.VectorType(ir.DoubleType(), LANES)
+_BYTES = ir.VectorType(ir.IntType(8), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(64), LANES)
 
 
@@ -37,8 +39,11 @@ _lanes = _Lanes("lanes")
 def _widen(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
     if numba_type == _lanes:
         return value
-    scalar = context.cast(builder, value, numba_type, types.float64)
-    first = builder.insert_element(_FLOATS(ir.Undefined), scalar, ir.IntType(32)(0))
+    return _repeat(builder, _FLOATS, context.cast(builder, value, numba_type, types.float64))
+
+
+def _repeat(builder: Any, vector: Any, scalar: Any) -> Any:
+    first = builder.insert_element(vector(ir.Undefined), scalar, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)([0] * LANES))
 
 
@@ -81,6 +86,27 @@ def if_less(_: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
     """`then` in the lanes where x < y, and `otherwise` in the rest."""
     lower = _lowering(lambda b, x, y, t, o: b.select(b.fcmp_ordered("<", x, y), t, o))
     return _lanes(x, y, then, otherwise), lower
+
+
+@intrinsic
+def mark_less(_: Any, array: Any, start: Any, x: Any, y: Any, mark: Any) -> Any:
+    """Write `mark` to those of the bytes from flat position `start` whose lanes have x < y."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        at = builder.bitcast(_address(context, builder, signature, values), _BYTES.as_pointer())
+        byte = context.cast(builder, values[4], signature.args[4], types.uint8)
+        marks, less = _repeat(builder, _BYTES, byte), builder.fcmp_ordered("<", *values[2:4])
+        builder.store(builder.select(less, marks, builder.load(at, align=1)), at, align=1)
+
+    return types.void(array, types.intp, _lanes, _lanes, mark), lower
+
+
+@njit(inline="always")
+def aligned(rows: int, value: float) -> Any:
+    """[rows, LANES] of a value, starting on a cache line so that no load straddles more."""
+    spare = np.full((rows + 1) * LANES, value)
+    skip = -np.int64(spare.ctypes.data // 8) % 8
+    return spare[skip : skip + rows * LANES].reshape(rows, LANES)
 
 
 def _reduce(builder: Any, name: str, result: Any, *values: Any) -> Any:

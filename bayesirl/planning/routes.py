@@ -42,6 +42,7 @@ class RoutePlanner:
                 f"link {link!r} has {degree.max()} turns out of it; the most is {most}"
             )
         self.destinations = _neighbours_together(network, np.unique(destinations))
+        self._trees_shape = -(-len(self.destinations) // LANES), network.n_links, LANES
         position = np.zeros(network.n_links, np.int64)
         position[self.destinations] = np.arange(len(self.destinations))
         keys = position[destinations] * network.n_links + links
@@ -99,7 +100,7 @@ class RoutePlanner:
 
     def _solve(self, reward: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         q = np.empty(self.options.shape)
-        trees = np.empty((len(self.destinations), self.network.n_links), np.uint8)
+        trees = np.empty(self._trees_shape, np.uint8)
         self._fill(q, trees, reward)
         return q, trees
 
@@ -119,7 +120,7 @@ class RoutePlanner:
         like_reward = jax.ShapeDtypeStruct(reward.shape, reward.dtype)
         outputs = (
             jax.ShapeDtypeStruct(self.options.shape, reward.dtype),
-            jax.ShapeDtypeStruct((len(self.destinations), self.network.n_links), np.uint8),
+            jax.ShapeDtypeStruct(self._trees_shape, np.uint8),
         )
 
         def forward(reward: Array) -> tuple[Array, Array]:

@@ -57,7 +57,7 @@ def trips_report(run: "TripRun") -> str:
 def ranks_report(run: "RankRun") -> str:
     log_likelihood = run.tree["log_likelihood"]["ranks"].mean(["chain", "draw"]).to_numpy()
     parameters = shared_parameters(run)
-    if run.info["settings"]["reward"] != "linear":
+    if run.info["settings"]["reward"] not in ("linear", "quadratic"):
         parameters = parameters[~parameters.index.str.startswith("weight: ")]
     return render(
         "ranks.html",
