@@ -87,7 +87,9 @@ def test_the_wrapper_pays_the_runs_reward_and_records_the_true_one(run, risk):
     paid = np.concatenate([play(env, seed)[2] for seed in range(5)])
     mean, noise, posterior = run.score(EPISODES.take(range(5)), per_step=True).to_numpy().T
     worst = stats.norm.expect(ub=stats.norm.ppf(1 - risk), conditional=True)
-    np.testing.assert_allclose(paid, mean + worst * np.sqrt(noise**2 / 8 + posterior**2), atol=1e-5)
+    _, *typical = run.score(EPISODES, per_step=True).median()
+    excess = np.hypot(noise / 8**0.5, posterior) - np.hypot(typical[0] / 8**0.5, typical[1])
+    np.testing.assert_allclose(paid, mean + worst * excess, atol=1e-5)
     np.testing.assert_allclose([env.true_returns, inner.return_queue], [EPISODES.returns[:5]] * 2)
 
 

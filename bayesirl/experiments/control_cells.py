@@ -17,6 +17,7 @@ from bayesirl.envs.rankings import Rankings
 from bayesirl.envs.tasks import make_task
 from bayesirl.errors import ConvergenceWarning
 from bayesirl.fit.ranks import fit_ranks
+from bayesirl.inference.training import Training
 from bayesirl.planning.learner import Learned, train_policy
 from bayesirl.planning.policy import Policy
 from bayesirl.planning.presets import settings_for
@@ -82,6 +83,8 @@ def reward(out: Path, shown: Path, *, options: dict[str, Any], seed: int) -> Non
     snippets = Rankings.from_scores(fitted, scores[0], seed=seed).snippets(
         SNIPPETS, SNIPPET_LENGTH, seed
     )
+    # An update on frames takes a hundred times as long, and a CNN overfits so few episodes soon.
+    options = options if fitted.frames is None else {"training": Training(patience=40)} | options
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         run = fit_ranks(fitted, snippets, seed=seed, **options)
     run.save(out / "run")

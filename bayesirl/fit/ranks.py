@@ -15,6 +15,7 @@ import xarray as xr
 from bayesirl.data.encoder import Encoder
 from bayesirl.data.episodes import read_episodes
 from bayesirl.data.rankings import read_rankings
+from bayesirl.envs.episodes import Episodes
 from bayesirl.envs.rankings import Rankings
 from bayesirl.errors import InputError, check_choice, check_sampling
 from bayesirl.fit.last_layer import LastLayer
@@ -132,8 +133,16 @@ def fit_ranks(
         },
     )
     run = replace(run, given=network)
+    run.info["step_sd"] = None if inference == "point" else _step_sd(run, rankings.episodes)
     run.tables["episodes"] = run.score(rankings.episodes)
     return run
+
+
+def _step_sd(run: RankRun, episodes: Episodes) -> dict[str, float]:
+    """The median noise and posterior sd of a step, from an even sample."""
+    steps = np.arange(total := episodes.first_step[-1], step=-(-total // 1024))
+    moments = run.head.moments(np.concatenate([*run.network.per_step(episodes, steps)]))
+    return dict(zip(("noise", "posterior"), np.median(moments[:, 1:], 0).tolist(), strict=True))
 
 
 def _trunk(

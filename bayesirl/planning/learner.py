@@ -48,7 +48,6 @@ class TRPO:
     trace: float = 0.95
     entropy: float = 0.0
     start_sd: float = 0.5
-    ppo: bool = False
 
     def __post_init__(self) -> None:
         positive = min(self.batch, self.max_kl, self.start_sd) > 0 <= self.entropy
@@ -85,7 +84,6 @@ class _State(NamedTuple):
     actor: Actor
     critic: Critic
     memory: Any
-    actor_memory: Any
 
 
 def train_policy(
@@ -180,7 +178,7 @@ def _start(
     unit = 255.0 if ram or space.dtype == np.uint8 else 1.0
     scaler = jax.device_put(Scaler(np.zeros(shape, np.float32), np.full(shape, unit, np.float32)))
     memory = _optimiser(len(shape) == 3).init(critic.layers)
-    return Policy(actor, scaler, ram), _State(actor, critic, memory, _optimiser(True).init(actor))
+    return Policy(actor, scaler, ram), _State(actor, critic, memory)
 
 
 def _scaler(moments: np.ndarray) -> Scaler:
@@ -207,27 +205,7 @@ def _update(state: _State, scaler: Scaler, rollout: Rollout, key: Array, setting
     )
     mean, sd = critics.standardise(advantage, weight)
     experience = Experience(x, flat(draw), (advantage - mean) / sd, weight)
-    actor_memory = state.actor_memory
-    if settings.ppo:
-
-        def ppo(actor, rows):
-            (x, draw, advantage, weight), old = rows
-            after = actor(x)
-            ratio = jnp.exp(after.log_prob(draw) - old)
-            gain = jnp.minimum(ratio * advantage, ratio.clip(0.8, 1.2) * advantage)
-            return -jnp.mean((weight > 0) * (gain + settings.entropy * after.entropy()))
-
-        actor, actor_memory = critics.descend(
-            ppo,
-            _optimiser(True),
-            (state.actor, actor_memory),
-            (experience, state.actor(x).log_prob(flat(draw))),
-            key,
-            4,
-            256,
-        )
-    else:
-        actor, _ = trpo_step(state.actor, experience, settings.max_kl, settings.entropy)
+    actor, _ = trpo_step(state.actor, experience, settings.max_kl, settings.entropy)
 
     target = flat(value[:-1]) + advantage
     # Gradient steps would be slow to find the level of a reward that hardly varies.
@@ -237,13 +215,8 @@ def _update(state: _State, scaler: Scaler, rollout: Rollout, key: Array, setting
         x, target, real = rows
         return jnp.mean(real * ((critic._replace(layers=layers)(x) - target) / critic.sd) ** 2)
 
-    frames, data = x.ndim == 4, (x, target, weight > 0)
-    layers, memory = critics.descend(
-        error,
-        _optimiser(frames),
-        (critic.layers, state.memory),
-        data,
-        key,
-        *((3, 256) if frames else (5, 128)),
-    )
-    return _State(actor, critic._replace(layers=layers), memory, actor_memory)
+    optimiser, data = _optimiser(frames := x.ndim == 4), (x, target, weight > 0)
+    epochs, size = (3, 256) if frames else (5, 128)
+    start = critic.layers, state.memory
+    layers, memory = critics.descend(error, optimiser, start, data, key, epochs, size)
+    return _State(actor, critic._replace(layers=layers), memory)

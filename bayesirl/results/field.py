@@ -38,7 +38,7 @@ def reward_field(
     rows = np.concatenate([*run.network.per_step(episodes, chosen)])
     field = pd.DataFrame(run.head.moments(rows), columns=list(LABELS))
     features, frames = run.network.encoder(episodes, chosen)
-    x = features if frames is None else np.reshape(frames, (len(chosen), -1))
+    x = features if frames is None else np.asarray(frames).reshape(len(chosen), -1)
     place = _components(x - x.mean(0), rng)
     episode = np.searchsorted(episodes.first_step, chosen, side="right") - 1
     field = field.assign(episode=np.take(episodes.ids, episode), pc1=place[:, 0], pc2=place[:, 1])

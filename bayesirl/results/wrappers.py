@@ -22,7 +22,8 @@ class StepReward:
     """The reward for a batch of observations and the actions taken on seeing them.
 
     With a `risk`, it is the CVaR of the mean reward over `horizon` such steps. Noise averages out
-    over them and an error in μ does not, so its variance is noise²/horizon + posterior².
+    over them and an error in μ does not, so its variance is noise²/horizon + posterior². What that
+    takes from a typical fitted step is given back, or a policy would end its episodes to be safe.
     """
 
     def __init__(self, run: "RankRun", risk: float, horizon: int | None) -> None:
@@ -34,6 +35,8 @@ class StepReward:
             raise InputError(f"the horizon must be positive, not {horizon}")
         if risk:
             run.check_posterior("a risk-averse reward")
+            if "step_sd" not in run.info:
+                raise InputError("this run does not record its steps' uncertainty; fit it again")
 
     def __call__(self, observations: Any, actions: Any) -> np.ndarray:
         features, names, codes, frames = flatten_steps(observations, actions)
@@ -45,7 +48,11 @@ class StepReward:
         if not self._shortfall:
             return centred(rows, head.centre) @ head.mean
         mean, noise, posterior = head.moments(rows).T
-        return mean - self._shortfall * np.sqrt(noise**2 / self._horizon + posterior**2)
+        excess = self._spread(noise, posterior) - self._spread(**self._run.info["step_sd"])
+        return mean - self._shortfall * excess
+
+    def _spread(self, noise: Any, posterior: Any) -> Any:
+        return np.sqrt(noise**2 / self._horizon + posterior**2)
 
 
 class LearnedReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -54,7 +61,8 @@ class LearnedReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
     Args:
         env: With the observations and actions that the run was fitted to.
         run: From `fit_ranks` or `load`.
-        risk: 0 pays the mean. Nearer to 1, more is taken off for noise and for ignorance.
+        risk: 0 pays the mean. Nearer to 1, it pays less where noise and ignorance are greater
+            than in the steps that were fitted.
         horizon: The steps that noise averages out over: by default the environment's time limit,
             or else the length of the items that were ranked.
 
