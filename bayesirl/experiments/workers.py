@@ -9,6 +9,7 @@ from typing import Any
 
 import loky
 import psutil
+from tqdm import tqdm
 
 # Workers may share a GPU, of which JAX would otherwise take most of the memory.
 ENVIRONMENT = {
@@ -65,6 +66,8 @@ def _settle(cores: list[int], parent: int) -> None:
         psutil.Process(parent).wait()
         os._exit(1)
 
+    # Its own lock is a semaphore, which a worker that is killed would leak.
+    tqdm.set_lock(threading.RLock())
     if cores:
         os.sched_setaffinity(0, cores)
     threading.Thread(target=leave_with_parent, daemon=True).start()
