@@ -21,6 +21,7 @@ def briefly(monkeypatch):
     """Small settings, and cells in this process so that they see them."""
     small = {"RANKS": 4, "FITTED": 3, "HELD_OUT": 1, "LATER": 1, "LATER_EPISODES": 1, "EARLY": 0.8}
     small |= {"SNIPPETS": 100, "SNIPPET_LENGTH": 2, "EVALUATION_EPISODES": 2}
+    small |= {"NOISE": ([2, 1, 0.7, 0.1], [0.05])}
     for name, value in small.items():
         monkeypatch.setattr(control_cells, name, value)
     monkeypatch.setattr(control_cells, "settings_for", lambda task: bi.TRPO(batch=128))
@@ -115,6 +116,24 @@ def test_a_missing_simulator_names_its_extra(task, module, extra, monkeypatch, t
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(bi.InputError, match=rf"\.\[{extra}\]"):
         control.run(tmp_path, [task])
+
+
+def test_a_policy_from_elsewhere_demonstrates_with_less_and_less_noise(briefly, tmp_path):
+    bi.train_policy(make_task("hopper", 1), 0).policy.save(file := tmp_path / "policy.npz")
+    with pytest.raises(bi.InputError, match=r"shape \(11,\).*shape \(17,\)"):
+        control.run(tmp_path, ["halfcheetah"], policies={"halfcheetah": file})
+    control_cells.demonstrations(tmp_path, task="hopper", seed=0, policy=bi.Policy.load(file))
+    episodes = bi.read_episodes(tmp_path / "fitted")
+    effort = np.add.reduceat((episodes.features[:, -3:] ** 2).sum(1), episodes.first_step[:-1])
+    best = pd.read_csv(tmp_path / "fitted.csv")["score"] == 3
+    assert (effort / episodes.lengths)[best].max() < (effort / episodes.lengths)[~best].min()
+
+
+def test_a_budget_too_small_to_end_an_episode_still_has_a_plot():
+    results = pd.DataFrame({"task": ["ant"], "best_demonstration": 2.0, "mean_demonstration": 1.0})
+    curves = pd.DataFrame(columns=["task", "reward", "point", "step", "true_return"])
+    lines = control_summary.plot_curves(results, curves).axes[0].lines
+    assert [line.get_ydata()[0] for line in lines] == [2, 1]
 
 
 def test_an_interval_is_students():

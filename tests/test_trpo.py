@@ -15,8 +15,8 @@ from jax.flatten_util import ravel_pytree
 from scipy import special
 
 import bayesirl as bi
+from bayesirl.planning.collector import Collector
 from bayesirl.planning.critic import Critic, advantages
-from bayesirl.planning.learner import Collector
 from bayesirl.planning.policy import Actor, Scaler
 from bayesirl.planning.trpo import Experience, fisher_product, trpo_step
 
@@ -166,6 +166,8 @@ def test_what_cannot_be_trained_on_or_read_is_named(tmp_path):
         Collector(SyncVectorEnv([Aim], autoreset_mode=AutoresetMode.SAME_STEP), 0)
     with pytest.raises(bi.InputError, match="Box of vectors"):
         bi.train_policy(gym.make_vec("FrozenLake-v1"), 10)
+    with pytest.raises(bi.InputError, match="not an Atari"):
+        bi.train_policy(SyncVectorEnv([Aim]), 10, ram=True)
     np.savez(tmp_path / "other.npz", weights=np.ones(2))
     np.savez(tmp_path / "pickled.npz", W0=np.array([{}]))
     (tmp_path / "text.npz").write_text("no")

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import FrameStackObservation, TransformAction, TransformObservation
 
-from bayesirl.errors import check_choice, import_extra
+from bayesirl.errors import InputError, check_choice, import_extra
 
 MUJOCO = "hopper", "halfcheetah", "ant"
 TASKS = (*MUJOCO, "breakout")
@@ -37,7 +37,10 @@ def make_task(name: str, copies: int = 16) -> VectorEnv:
 
 def read_ram(env: VectorEnv) -> np.ndarray:
     """[copies, 128], the memory of each Atari. It holds the score, so no reward is shown it."""
-    return np.array([copy.unwrapped.ale.getRAM() for copy in env.unwrapped.envs])  # type: ignore[attr-defined]
+    games = [getattr(copy.unwrapped, "ale", None) for copy in getattr(env.unwrapped, "envs", [env])]
+    if not all(games):
+        raise InputError("the policy looks at RAM, and this is not an Atari in a SyncVectorEnv")
+    return np.array([game.getRAM() for game in games if game])
 
 
 class _RandomStart(gym.Wrapper):

@@ -68,9 +68,8 @@ def run(
         demonstrate = partial(work.demonstrations, task=task, seed=seed)
         if file := (policies or {}).get(task):
             demonstrate = partial(demonstrate, policy=load_for_task(file, task))
-            root += (
-                f"/policy-{hashlib.sha256(Path(file).expanduser().read_bytes()).hexdigest()[:8]}"
-            )
+            digest = hashlib.sha256(Path(file).expanduser().read_bytes()).hexdigest()
+            root += f"/policy-{digest[:8]}"
         shown = Cell(f"{root}/demonstrations", demonstrate, () if file else (true.name,))
         cells |= {true.name: true, shown.name: shown}
         rows.append(({"task": task, "reward": "true", "seed": seed}, [shown, true]))
@@ -90,7 +89,7 @@ def run(
         folders = [out / cell.name for cell in parts]
         found = [json.loads((folder / "result.json").read_text()) for folder in folders]
         results.append(key | {"steps": steps} | {k: v for one in found for k, v in one.items()})
-        curves.append(pd.read_csv(folders[-1] / "curve.csv").assign(**key))
+        curves.append(pd.read_csv(folders[-1] / "curve.csv", dtype=float).assign(**key))
         if key["reward"] == "gr-irl" and key["seed"] == seeds[0]:
             fields[key["task"]] = pd.read_csv(folders[1] / "field.csv")
     return write_summary(out, pd.DataFrame(results), pd.concat(curves), fields)

@@ -33,7 +33,7 @@ FITTED, HELD_OUT = 4, 2
 # Later checkpoints, and their episodes, are there to be better than the demonstrations.
 LATER, LATER_EPISODES = 8, 3
 # For a policy from elsewhere, noise takes the place of checkpoints.
-NOISE = np.geomspace(2, 0.4, RANKS), np.geomspace(0.35, 0.05, LATER)
+NOISE = np.geomspace(2, 0.6, RANKS), np.geomspace(0.5, 0.05, LATER)
 SNIPPETS, SNIPPET_LENGTH = 5000, 50
 EVALUATION_EPISODES = 16
 CURVE_POINTS = 25

@@ -77,11 +77,11 @@ def tables(results: pd.DataFrame) -> str:
 
 def plot_curves(results: pd.DataFrame, curves: pd.DataFrame) -> Figure:
     """The true return during training: the mean over seeds, and their range."""
-    tasks = curves.groupby("task", sort=False)
+    tasks = results.groupby("task", sort=False)
     figure = Figure((max(3.2 * len(tasks), 7), 3.3), layout="constrained")
-    for axes, (task, rows) in zip(
-        figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True
-    ):
+    panels = figure.subplots(1, len(tasks), squeeze=False)[0]
+    for axes, (task, shown) in zip(panels, tasks, strict=True):
+        rows = curves[curves["task"] == task]
         for reward, points in rows.groupby("reward", sort=False):
             found = points.groupby("point").agg(
                 {"step": "mean", "true_return": ["mean", "min", "max"]}
@@ -89,7 +89,6 @@ def plot_curves(results: pd.DataFrame, curves: pd.DataFrame) -> Figure:
             x, (mean, low, high) = found["step"]["mean"] / 1e6, found["true_return"].to_numpy().T
             axes.plot(x, mean, color=COLOURS[reward], label=reward)
             axes.fill_between(x, low, high, color=COLOURS[reward], alpha=0.12, linewidth=0)
-        shown = results[results["task"] == task]
         for name, style in ("best_demonstration", "--"), ("mean_demonstration", ":"):
             axes.axhline(shown[name].mean(), color="grey", ls=style, label=name.replace("_", " "))
         axes.set(title=task, xlabel="million steps")

@@ -81,12 +81,8 @@ class Fisher:
         size = np.asarray(self._pull_lanes(z, larger[:, None]))
         sites = sorted(self.target.positions.values(), key=len)
         shared = [i for site in sites if len(site) < LANES for i in site][: LANES - 1]
-        rows = np.vstack(
-            [
-                size if size.any() else np.ones(self.size),
-                *(np.arange(self.size) == i for i in shared),
-            ]
-        )
+        units = [np.arange(self.size) == i for i in shared]
+        rows = np.vstack([size if size.any() else np.ones(self.size), *units])
         return CorrectedCurvature(
             known,
             known.solve(rows),

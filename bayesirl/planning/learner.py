@@ -11,11 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import VectorEnv
 from jax import Array
 
 from bayesirl.errors import InputError
 from bayesirl.planning import critic as critics
+from bayesirl.planning.collector import Collector, Rollout
 from bayesirl.planning.critic import Critic
 from bayesirl.planning.policy import (
     Actor,
@@ -23,7 +24,6 @@ from bayesirl.planning.policy import (
     Scaler,
     action_count,
     initial_layers,
-    to_actions,
 )
 from bayesirl.planning.trpo import Experience, trpo_step
 from bayesirl.progress import progress
@@ -69,17 +69,6 @@ class Learned:
     episodes: pd.DataFrame
 
 
-class Rollout(NamedTuple):
-    """Arrays [time, copies, ...]. `seen` has one more row, and `resetting` marks no real step."""
-
-    seen: Any
-    draw: Any
-    reward: Any
-    terminated: Any
-    ended: Any
-    resetting: Any
-
-
 class _State(NamedTuple):
     actor: Actor
     critic: Critic
@@ -106,7 +95,7 @@ def train_policy(
     """
     settings, rng = settings or TRPO(), np.random.default_rng(seed)
     collector = Collector(env, seed)
-    policy, state = _start(env, ram, collector.observations, settings, jax.random.key(seed))
+    policy, state = _start(env, ram, settings, jax.random.key(seed))
     kept, due, moments = {}, sorted(checkpoints), np.zeros((3, *np.shape(policy.scaler.mean)))
     with progress("training the policy", steps, "step") as bar:
         while True:
@@ -129,42 +118,7 @@ def train_policy(
     )
 
 
-class Collector:
-    """Steps an environment with a policy, and keeps count of the real steps and episodes."""
-
-    def __init__(self, env: VectorEnv, seed: int) -> None:
-        if not isinstance(env, VectorEnv):
-            raise InputError("this needs a vector environment, as from `gymnasium.make_vec`")
-        if AutoresetMode(env.metadata["autoreset_mode"]) != AutoresetMode.NEXT_STEP:
-            raise InputError("the environment must reset on the next step, as is the default")
-        self.env, self.steps, self.episodes = env, 0, list[tuple[int, int, float]]()
-        # Copies take consecutive seeds, so runs with neighbouring seeds would share most of them.
-        self.observations, _ = env.reset(seed=int(np.random.default_rng(seed).integers(2**30)))
-        self._ended = np.zeros(env.num_envs, bool)
-        self._length, self._return = np.zeros(env.num_envs, int), np.zeros(env.num_envs)
-
-    def collect(self, policy: Policy, length: int, rng: np.random.Generator) -> Rollout:
-        env, rows = self.env, []
-        seen = [np.array(policy.sees(env, self.observations))]
-        for _ in range(length):
-            draw, resetting = policy.sample(seen[-1], rng), self._ended
-            step = env.step(to_actions(draw, env.single_action_space))
-            self.observations, reward, terminated, truncated, _ = step
-            seen.append(np.array(policy.sees(env, self.observations)))
-            self._ended = terminated | truncated
-            rows.append((draw, np.array(reward), np.array(terminated), self._ended, resetting))
-            self.steps += env.num_envs - int(resetting.sum())
-            self._length += ~resetting
-            self._return += np.where(resetting, 0, reward)
-            for i in np.flatnonzero(self._ended):
-                self.episodes.append((self.steps, self._length[i], self._return[i]))
-                self._length[i] = self._return[i] = 0
-        return Rollout(np.array(seen), *map(np.array, zip(*rows, strict=True)))
-
-
-def _start(
-    env: VectorEnv, ram: bool, observations: Any, settings: TRPO, key: Array
-) -> tuple[Policy, _State]:
+def _start(env: VectorEnv, ram: bool, settings: TRPO, key: Array) -> tuple[Policy, _State]:
     space, outputs = env.single_observation_space, action_count(env.single_action_space)
     shape = (128,) if ram else space.shape if isinstance(space, gym.spaces.Box) else ()
     if len(shape) != 1 and not (len(shape) == 3 and min(shape[1:]) >= 36):
