@@ -41,7 +41,8 @@ def report(name, costs, began, ended, note):
 
 
 began, sampler = time.perf_counter(), Sampler(target, TARGET_ACCEPT)
-sampler.start(approximate(target, Fisher(target, problem), 0).gaussian, 1, 0)
+fisher = Fisher(target, problem)
+sampler.start(fisher.for_nuts(approximate(target, fisher, 0).gaussian, 0), 1, 0)
 costs_of(sampler.run(1).z[0].repeat(2000, 0))
 ended = time.perf_counter()
 chain = sampler.run(2000)

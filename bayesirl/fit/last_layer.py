@@ -82,7 +82,7 @@ class LastLayer:
     def infer(self, inference: str, draws: int, seed: int) -> Estimate:
         target, weight = self.target, self.target.positions["weight"]
         hessian = LastLayerHessian(target)
-        approximation = posteriors.approximate(target, hessian, seed, hessian.only_weights)
+        approximation = posteriors.approximate(target, hessian, seed, hessian.weights)
         gaussian = approximation.gaussian
         if inference == "nuts":
             posterior = posteriors.from_nuts(target, gaussian, draws, seed)

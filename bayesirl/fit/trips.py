@@ -224,7 +224,8 @@ def _infer(
     if not isinstance(method, EM):
         approximation = posteriors.approximate(target, fisher, seed, at_mode=method == "mode")
         if method == "nuts":
-            return posteriors.from_nuts(target, approximation.gaussian, draws, seed), None
+            frame = fisher.for_nuts(approximation.gaussian, seed)
+            return posteriors.from_nuts(target, frame, draws, seed), None
         return approximation.sample(draws, seed), None
 
     method.check_size(fisher.size)

@@ -90,7 +90,7 @@ def calibrate(
         target = Target(model, data, simulate(keys[0])[1])
         target.tunable = []
         information = Fisher(target, data) if routes else LastLayerHessian(target)
-        at_mode = isinstance(information, LastLayerHessian) and information.only_weights
+        at_mode = information.weights if isinstance(information, LastLayerHessian) else False
         sampler, rows = Sampler(target, TARGET_ACCEPT), []
 
         def quantities(z: jax.Array) -> dict[str, jax.Array]:
@@ -103,6 +103,8 @@ def calibrate(
             target.rebind(data, observed)
             gaussian = approximate(target, information, int(rng.integers(2**31)), at_mode).gaussian
             if inference == "nuts":
+                if isinstance(information, Fisher):
+                    gaussian = information.for_nuts(gaussian, seed)
                 sampler.start(gaussian, 1, int(rng.integers(2**31)))
                 draws = sampler.run(DRAWS * THINNING).z[0, ::THINNING]
             else:

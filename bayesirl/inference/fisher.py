@@ -21,6 +21,7 @@ from bayesirl.inference.curvature import (
     DenseCurvature,
     IterativeCurvature,
 )
+from bayesirl.inference.laplace import Gaussian
 from bayesirl.inference.target import Target
 from bayesirl.kernels import bridge, products
 from bayesirl.kernels.simd import LANES
@@ -74,19 +75,32 @@ class Fisher:
         Not knowing α brings in β, and hides the rewards' overall size and whatever else acts on
         every trip. So it is measured along the directions in which each of those is least known.
         """
+        sites = sorted(self.target.positions.values(), key=len)
+        shared = [i for site in sites if len(site) < LANES for i in site][: LANES - 1]
+        return self._measured(z, shared, np.zeros((1, self.size)))
+
+    def for_nuts(self, gaussian: Gaussian, seed: int) -> Gaussian:
+        """The Gaussian, made stiffer again along all that is shared but β and the overall size.
+
+        A habit that no trip breaks is bounded on one side only. Steps that suit its whole spread
+        diverge at that wall.
+        """
+        z, half = gaussian.centre, gaussian.curvature.sample(np.random.default_rng(seed), 4)
+        beta = list(self.target.positions.get("beta", ()))
+        return Gaussian(z, self._measured(z, beta, np.vstack([half, -half])))
+
+    def _measured(self, z: np.ndarray, along: list[int], offsets: np.ndarray) -> CorrectedCurvature:
+        """Corrected along the size and some parameters, by mean gradients over `z + offsets`."""
         root = self._root(z)
         known = self._curvature(z, root)
         reward, habit, style = np.split(np.asarray(self._moves(z)), 3)
         larger = root.T @ (root @ np.concatenate([reward, 0 * habit, style]))
         size = np.asarray(self._pull_lanes(z, larger[:, None]))
-        sites = sorted(self.target.positions.values(), key=len)
-        shared = [i for site in sites if len(site) < LANES for i in site][: LANES - 1]
-        units = [np.arange(self.size) == i for i in shared]
-        rows = np.vstack([size if size.any() else np.ones(self.size), *units])
+        units = [np.arange(self.size) == i for i in along]
         return CorrectedCurvature(
             known,
-            known.solve(rows),
-            lambda step: np.asarray(self.target.value_and_grad(z + step)[1]),
+            known.solve(np.vstack([size if size.any() else np.ones(self.size), *units])),
+            lambda step: self.target.mean_value_and_grad(z + offsets + step)[1],
             self.target.prior_precision(z),
         )
 

@@ -18,8 +18,8 @@ class LastLayerHessian:
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        # Then the mode is a good centre. Beside a tie threshold or a β, it overstates those.
-        self.only_weights = list(target.positions) == ["weight"]
+        # The mode is a good centre for these, but overstates a tie threshold or a β.
+        self.weights = np.isin(np.arange(len(target.start)), target.positions["weight"])
 
         def information(z: Array) -> Array:
             items, ranks = target.args
@@ -48,9 +48,8 @@ class LastLayerHessian:
 
     def marginal(self, z: np.ndarray) -> DenseCurvature | CorrectedCurvature:
         """With the curvature measured along the other sites and the weights' overall size."""
-        if self.only_weights:
+        if (weights := self.weights).all():
             return self(z)
-        weights = np.isin(np.arange(len(z)), self.target.positions["weight"])
         directions = np.vstack([np.eye(len(z))[~weights], *[z * weights] * bool(z[weights].any())])
         return CorrectedCurvature(
             self(z),

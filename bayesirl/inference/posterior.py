@@ -1,7 +1,7 @@
 """Posterior draws by any method, with an honest account of whether to trust them."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -57,14 +57,16 @@ class Approximation:
 
 
 def approximate(
-    target: Target, information: Information, seed: int, at_mode: bool = False
+    target: Target, information: Information, seed: int, at_mode: bool | np.ndarray = False
 ) -> Approximation:
-    mode = find_mode(target, information, rough=not at_mode)
+    """`at_mode` keeps all the parameters there, or those under a mask. The rest are recentred."""
+    mode = find_mode(target, information, rough=not np.any(at_mode))
     diagnostics = {"rounds": len(mode.log_density), "log_density": mode.log_density[-1]}
     problems = [] if mode.converged else ["the search for the mode was still climbing at its end"]
     gaussian = gaussian_at(information, mode.z)
-    if not at_mode:
-        gaussian = recentre(target, information, gaussian, seed)
+    if not np.all(at_mode):
+        moved = recentre(target, information, gaussian, seed)
+        gaussian = replace(moved, centre=np.where(at_mode, mode.z, moved.centre))
     return Approximation(gaussian, problems, diagnostics)
 
 
