@@ -126,9 +126,13 @@ def test_the_vector_wrapper_matches_single_ones_however_it_resets(run, mode):
 
 def test_a_policy_trained_on_the_learned_reward_gains_true_reward(run):
     env = bi.VectorLearnedReward(SyncVectorEnv([drift] * 32), run)
-    bi.train_policy(env, 20_000, bi.TRPO(batch=1024))
-    late = env.true_returns[-500:]
-    assert np.mean(late) > np.mean(env.true_returns[:500]) + 4 * np.std(late) * np.sqrt(2 / 500)
+    learned = bi.train_policy(env, 20_000, bi.TRPO(batch=1024), checkpoints=[0])
+    # The same seed gives both policies the same starts.
+    before, after = (
+        bi.read_episodes(bi.record(env.env, policy, 32)).returns
+        for policy in (learned.checkpoints[0], learned.policy)
+    )
+    assert np.mean(after - before) > 3 * stats.sem(after - before)
 
 
 def test_a_policys_value_is_gaussian_when_its_episodes_are_all_alike(run):
