@@ -1,7 +1,7 @@
 """Posterior draws by any method, with an honest account of whether to trust them."""
 
 import logging
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -59,14 +59,15 @@ class Approximation:
 def approximate(
     target: Target, information: Information, seed: int, at_mode: bool | np.ndarray = False
 ) -> Approximation:
-    """`at_mode` keeps all the parameters there, or those under a mask. The rest are recentred."""
+    """`at_mode` keeps the mode's curvature, and its value of all parameters or of a mask."""
     mode = find_mode(target, information, rough=not np.any(at_mode))
     diagnostics = {"rounds": len(mode.log_density), "log_density": mode.log_density[-1]}
     problems = [] if mode.converged else ["the search for the mode was still climbing at its end"]
     gaussian = gaussian_at(information, mode.z)
     if not np.all(at_mode):
         moved = recentre(target, information, gaussian, seed)
-        gaussian = replace(moved, centre=np.where(at_mode, mode.z, moved.centre))
+        centre = np.where(at_mode, mode.z, moved.centre)
+        gaussian = Gaussian(centre, gaussian.curvature, moved.shift) if np.any(at_mode) else moved
     return Approximation(gaussian, problems, diagnostics)
 
 
