@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -57,9 +58,10 @@ def run_cells(
     failed: dict[str, BaseException] = {}
     with _executor(scheduler, workers) as pool, progress("cells", len(waiting), "cell") as bar:
         while True:
+            pack = cache(_pack)  # Cells that become ready together mostly need the same ones.
             for cell in [c for c in waiting if all((out / n).exists() for n in c.needs)]:
                 waiting.remove(cell)
-                needs = [_pack(out / name) for name in cell.needs]
+                needs = [pack(out / name) for name in cell.needs]
                 running[pool.submit(_work, cell.work, *needs)] = cell
             if not running:
                 break
