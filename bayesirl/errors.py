@@ -1,8 +1,10 @@
 """What the library raises and warns of."""
 
+import math
 from collections.abc import Collection
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 
 class InputError(ValueError):
@@ -28,6 +30,24 @@ def check_sampling(draws: int | None, seed: int) -> None:
         raise InputError(f"intervals need at least 20 draws, not {draws}")
     if not 0 <= seed < 2**32:
         raise InputError(f"the seed must be from 0 to 2³² − 1, not {seed}")
+
+
+def check_risk(risk: float) -> None:
+    if not 0 <= risk < 1:
+        raise InputError(f"the risk level must be at least 0 and under 1, such as 0.95, not {risk}")
+
+
+def check_beta(beta: Any, model: str) -> None:
+    if beta is not None and model == "birl":
+        raise InputError("BIRL has no β")
+    if beta is not None and not callable(beta) and not 0 < beta < math.inf:
+        raise InputError(f"β must be a positive number, not {beta}")
+
+
+def check_prior_sd(prior_sd: float | None, inference: str | None, preset: str | None) -> None:
+    point = inference == "point" or (preset and not inference)
+    if prior_sd is not None and (not prior_sd > 0 or point):
+        raise InputError("the prior sd must be positive, and needs laplace or nuts inference")
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

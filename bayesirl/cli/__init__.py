@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 
 from bayesirl.cli import experiment, policy, ranks, routes
-from bayesirl.cli.common import Overwrite, Seed, command_group, finish
+from bayesirl.cli.common import Overwrite, Seed, check_kind, command_group, finish
 from bayesirl.errors import CellError, InputError
-from bayesirl.results.folder import check_destination
+from bayesirl.results.folder import check_destination, read_info
 
 app = command_group("Bayesian reward learning from imperfect behaviour.")
 app.add_typer(routes.app, name="routes")
@@ -38,6 +38,26 @@ def demo(
     run, account = demo(seed)
     print(account, end="\n\n")
     finish(run, out, overwrite)
+
+
+@app.command()
+def compare(
+    runs: Annotated[
+        list[Path], typer.Argument(metavar="RUN RUN...", help="Fits to the same data.")
+    ],
+) -> None:
+    """Rank runs by leave-one-out cross-validation (PSIS-LOO), as CSV."""
+    if len({run.resolve() for run in runs}) < 2:
+        raise InputError("a comparison needs two different runs or more")
+    for run in runs:
+        check_kind(run, read_info(runs[0])["kind"])
+    from bayesirl.data.tables import write_table
+    from bayesirl.results.comparison import compare
+
+    table = compare(runs)
+    write_table(table.round(2).reset_index(), sys.stdout)
+    for name, reason in table["warning"][~table["reliable"]].items():
+        print(f"warning: the figure for {name} is unreliable: {reason}", file=sys.stderr)
 
 
 def main() -> None:

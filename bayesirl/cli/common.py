@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from bayesirl.errors import InputError
+from bayesirl.errors import InputError, check_risk
 from bayesirl.results.folder import read_info
 
 if TYPE_CHECKING:
@@ -23,7 +23,21 @@ Pixels = Annotated[
     bool | None,
     typer.Option("--pixels/--ram", help="What Breakout's policy sees. By default pixels on a GPU."),
 ]
+TaskName = Literal["hopper", "halfcheetah", "ant", "breakout"]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder written by `fit`.")]
+
+
+def _checked_risk(risk: float) -> float:
+    check_risk(risk)
+    return risk
+
+
+Risk = Annotated[
+    float,
+    typer.Option(
+        metavar="LEVEL", callback=_checked_risk, help="0 for the mean; 0.9 for the worst tenth."
+    ),
+]
 
 
 def command_group(description: str) -> typer.Typer:

@@ -1,12 +1,16 @@
 """`bayesirl experiment`."""
 
+import sys
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
-from bayesirl.cli.common import Pixels, Seed, Steps, command_group
-from bayesirl.errors import InputError
+from bayesirl.cli.common import Pixels, Seed, Steps, TaskName, command_group
+from bayesirl.cli.routes import FillGaps, NetworkFile, Nodes, TripsFile, Turns, read_routes
+from bayesirl.errors import InputError, check_choice
+from bayesirl.experiments.methods import METHODS, REWARDS
 
 app = command_group("Run an experiment, and print its tables. One that is stopped resumes.")
 
@@ -16,6 +20,22 @@ Scheduler = Annotated[
 ]
 Workers = Annotated[
     int | None, typer.Option(min=1, help="Local processes; by default one for each core.")
+]
+Seeds = Annotated[int, typer.Option(min=1, help="How many, counting up from --seed.")]
+
+
+def _among(name: str, choices: Collection[str]) -> Callable[..., list[str] | None]:
+    def check(values: list[str] | None) -> list[str] | None:
+        for value in values or ():
+            check_choice(name, value, choices)
+        return values
+
+    return check
+
+
+Methods = Annotated[
+    list[str] | None,
+    typer.Option(callback=_among("method", METHODS), help=f"{', '.join(METHODS)}. Repeat it."),
 ]
 
 
@@ -34,18 +54,71 @@ def calibration(
 
 
 @app.command()
+def gridworld(
+    out: Out,
+    size: Annotated[
+        list[int] | None, typer.Option(min=4, help="A grid's side. Repeat it; by default 6, 9, 12.")
+    ] = None,
+    method: Methods = None,
+    trips: Annotated[int, typer.Option(min=20, help="On each grid.")] = 500,
+    seeds: Seeds = 10,
+    seed: Seed = 0,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+) -> None:
+    """Figures 1 to 3 of the RBIRL paper: rewards and bad agents on grids."""
+    from bayesirl.experiments import gridworld as grid
+
+    sizes, methods, numbers = size or grid.SIZES, method or grid.COMPARED, range(seed, seed + seeds)
+    print(grid.run(out, sizes, methods, numbers, trips, scheduler, workers))
+
+
+@app.command()
+def routes(
+    network: NetworkFile,
+    trips: TripsFile,
+    out: Out,
+    nodes: Nodes = None,
+    turns: Turns = None,
+    method: Methods = None,
+    sample: Annotated[int, typer.Option(min=100, help="The most trips to use.")] = 3000,
+    policy_walk: Annotated[
+        bool, typer.Option("--policy-walk", help="The paper's own M-step, which is far slower.")
+    ] = False,
+    fill_gaps: FillGaps = False,
+    seed: Seed = 0,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+) -> None:
+    """Figure 4 of the RBIRL paper on your trips, with bad ones planted among them."""
+    driven = read_routes(network, trips, nodes, turns, fill_gaps)
+    if driven.rejected:
+        print(f"{len(driven.rejected)} trips cannot be used, and are left out", file=sys.stderr)
+    from bayesirl.experiments import routes
+
+    methods = method or routes.COMPARED
+    print(routes.run(out, driven, methods, sample, policy_walk, seed, scheduler, workers))
+
+
+@app.command()
 def control(
     out: Out,
     task: Annotated[
         list[str] | None,
-        typer.Option(help="hopper, halfcheetah, ant or breakout. Repeat it; by default all."),
+        typer.Option(
+            callback=_among("task", get_args(TaskName)),
+            help="hopper, halfcheetah, ant or breakout. Repeat it; by default all.",
+        ),
     ] = None,
     reward: Annotated[
         list[str] | None,
-        typer.Option(help="Repeat it. By default t-rex, published, gr-irl and risk-averse."),
+        typer.Option(
+            callback=_among("reward", REWARDS),
+            help="Repeat it. By default t-rex, published, gr-irl and risk-averse.",
+        ),
     ] = None,
     steps: Steps = 1_000_000,
-    seeds: Annotated[int, typer.Option(min=1, help="How many, counting up from --seed.")] = 3,
+    seeds: Seeds = 3,
     seed: Seed = 0,
     policy: Annotated[
         list[str] | None,

@@ -2,17 +2,26 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from bayesirl.cli.common import Pixels, RunFolder, Seed, Steps, check_kind, command_group
+from bayesirl.cli.common import (
+    Pixels,
+    Risk,
+    RunFolder,
+    Seed,
+    Steps,
+    TaskName,
+    check_kind,
+    command_group,
+)
 from bayesirl.errors import InputError
 
 app = command_group("Train a policy on a learned reward, and judge one without the true reward.")
 
 Task = Annotated[
-    Literal["hopper", "halfcheetah", "ant", "breakout"],
+    TaskName,
     typer.Argument(metavar="TASK", help="hopper, halfcheetah, ant or breakout."),
 ]
 
@@ -23,9 +32,7 @@ def train(
     task: Task,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The npz file to write.")],
     steps: Steps = 1_000_000,
-    risk: Annotated[
-        float, typer.Option(metavar="LEVEL", help="0 for the mean; 0.9 for the worst tenth.")
-    ] = 0.0,
+    risk: Risk = 0.0,
     pixels: Pixels = None,
     seed: Seed = 0,
 ) -> None:
@@ -53,9 +60,11 @@ def train(
 def evaluate(
     run: RunFolder,
     task: Task,
-    policy: Annotated[Path, typer.Argument(metavar="POLICY", help="An npz file, as from `train`.")],
+    policy: Annotated[
+        Path, typer.Argument(metavar="POLICY", exists=True, help="An npz file, as from `train`.")
+    ],
     episodes: Annotated[int, typer.Option(min=2, help="How many to run.")] = 32,
-    risk: Annotated[float, typer.Option(metavar="LEVEL", help="Of the lower bounds.")] = 0.95,
+    risk: Risk = 0.95,
     seed: Seed = 0,
 ) -> None:
     """Print a policy's expected return under the reward posterior, and lower bounds, as JSON."""

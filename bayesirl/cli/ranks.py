@@ -3,10 +3,11 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+import bayesirl as bi
 from bayesirl.cli.common import (
     Out,
     Overwrite,
@@ -17,8 +18,12 @@ from bayesirl.cli.common import (
     command_group,
     finish,
 )
-from bayesirl.errors import InputError
-from bayesirl.results.folder import check_destination
+from bayesirl.errors import InputError, check_prior_sd
+from bayesirl.results.folder import check_destination, read_info
+
+if TYPE_CHECKING:
+    from bayesirl.envs.episodes import Episodes
+    from bayesirl.results.ranks import RankRun
 
 app = command_group("Learn a reward from rankings of episodes, and flag the careless raters.")
 
@@ -73,10 +78,9 @@ def fit(
 ) -> None:
     """Fit a reward to rankings and write a run folder."""
     check_destination(out, overwrite)
+    check_prior_sd(prior_sd, inference, preset)
     if snippet_length and not snippets:
         raise InputError("--snippet-length needs --snippets")
-    import bayesirl as bi
-
     ranked = bi.read_rankings(rankings, bi.read_episodes(episodes), label_one=label_one)
     if snippets:
         ranked = ranked.snippets(snippets, snippet_length or 50, seed)
@@ -110,15 +114,10 @@ def score(
 ) -> None:
     """Print each episode's return, with its noise and posterior uncertainty, as CSV."""
     check_kind(run, "ranks")
-    import bayesirl as bi
     from bayesirl.data.tables import write_table
 
     read = bi.read_episodes(episodes)
-    from bayesirl.results.ranks import RankRun
-
-    fitted = RankRun.load(run)
-    fitted.network.encoder.check(read, f"{episodes}: ")
-    write_table(fitted.score(read, per_step).reset_index(), sys.stdout)
+    write_table(_suited_to(read, episodes, run).score(read, per_step).reset_index(), sys.stdout)
 
 
 @app.command()
@@ -127,11 +126,32 @@ def evaluate(
 ) -> None:
     """Print the accuracy and log-probability on some rankings as JSON."""
     check_kind(run, "ranks")
-    import bayesirl as bi
-
     ranked = bi.read_rankings(rankings, bi.read_episodes(episodes), label_one=label_one)
-    from bayesirl.results.ranks import RankRun
-
-    fitted = RankRun.load(run)
-    fitted.network.encoder.check(ranked.episodes, f"{episodes}: ")
+    fitted = _suited_to(ranked.episodes, episodes, run)
     print(json.dumps(fitted.evaluate(ranked.episodes, ranked), indent=2))
+
+
+@app.command()
+def suggest(
+    run: RunFolder,
+    episodes: EpisodesFile,
+    count: Annotated[int, typer.Option(min=1, help="How many pairs.")] = 10,
+    among: Annotated[
+        Path | None, typer.Option(help="first,second: the pairs that can be asked.")
+    ] = None,
+    seed: Seed = 0,
+) -> None:
+    """Print the pairs that are most worth asking about next, as CSV."""
+    check_kind(run, "ranks")
+    from bayesirl.data.tables import write_table
+
+    read = bi.read_episodes(episodes)
+    write_table(_suited_to(read, episodes, run).suggest(read, count, among, seed), sys.stdout)
+
+
+def _suited_to(episodes: "Episodes", source: str, run: Path) -> "RankRun":
+    """The run, which is slow to load, if the episodes have what it needs."""
+    from bayesirl.data.encoder import Encoder
+
+    Encoder(**read_info(run)["encoder"]).check(episodes, f"{source}: ")
+    return bi.load(run)

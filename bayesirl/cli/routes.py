@@ -3,22 +3,29 @@
 import logging
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+import bayesirl as bi
 from bayesirl.cli.common import (
     Draws,
     Out,
     Overwrite,
     Preset,
+    Risk,
     RunFolder,
     Seed,
     check_kind,
     command_group,
     finish,
 )
-from bayesirl.results.folder import check_destination
+from bayesirl.errors import check_beta
+from bayesirl.results.folder import check_destination, read_tables
+
+if TYPE_CHECKING:
+    from bayesirl.envs.network import RoadNetwork
+    from bayesirl.envs.trips import Trips
 
 app = command_group("Learn road costs from trips, and flag the bad trips.")
 
@@ -28,19 +35,30 @@ TripsFile = Annotated[
 FillGaps = Annotated[
     bool, typer.Option("--fill-gaps", help="Join links that do not meet by the shortest path.")
 ]
+NetworkFile = Annotated[
+    Path,
+    typer.Argument(metavar="NETWORK", help="link,u,v and attributes; OSMnx GraphML; a shapefile."),
+]
+Nodes = Annotated[Path | None, typer.Option(help="node,x,y, for turn angles and maps.")]
+Turns = Annotated[Path | None, typer.Option(help="from_link,to_link: the allowed turns.")]
+
+
+def read_routes(
+    network: Path, trips: Path, nodes: Path | None, turns: Path | None, fill_gaps: bool
+) -> "Trips":
+    roads = bi.read_network(network, nodes=nodes, turns=turns)
+    driven = bi.read_trips(trips, roads, fill_gaps=fill_gaps)
+    driven.check_usable(f"{trips}: ")
+    return driven
 
 
 @app.command()
 def fit(
-    network: Annotated[
-        Path, typer.Argument(metavar="NETWORK", help="link,u,v and attributes; or OSMnx GraphML.")
-    ],
+    network: NetworkFile,
     trips: TripsFile,
     out: Out,
-    nodes: Annotated[Path | None, typer.Option(help="node,x,y, for turn angles.")] = None,
-    turns: Annotated[
-        Path | None, typer.Option(help="from_link,to_link: the allowed turns.")
-    ] = None,
+    nodes: Nodes = None,
+    turns: Turns = None,
     model: Annotated[
         Literal["rbirl", "gbirl", "birl"], typer.Option(help="RBIRL, or one of its baselines.")
     ] = "rbirl",
@@ -60,13 +78,10 @@ def fit(
 ) -> None:
     """Fit a model to trips and write a run folder."""
     check_destination(out, overwrite)
-    import bayesirl as bi
-
-    roads = bi.read_network(network, nodes=nodes, turns=turns)
-    driven = bi.read_trips(trips, roads, fill_gaps=fill_gaps)
-    driven.check_usable(f"{trips}: ")
+    check_beta(beta, model)
+    driven = read_routes(network, trips, nodes, turns, fill_gaps)
     run = bi.fit_routes(
-        roads,
+        driven.network,
         driven,
         model=model,
         inference=inference,
@@ -85,13 +100,37 @@ def fit(
 @app.command()
 def score(run: RunFolder, trips: TripsFile, fill_gaps: FillGaps = False) -> None:
     """Print each trip's log-probability and reliability as CSV."""
-    check_kind(run, "routes")
+    driven = bi.read_trips(trips, _network_of(run), fill_gaps=fill_gaps)
     from bayesirl.data.tables import write_table
-    from bayesirl.results.trips import RouteRun
 
-    table = RouteRun.load(run).score(trips, fill_gaps)
+    table = bi.load(run).score(driven)
     if unusable := (table["problem"] != "").sum():
         logging.getLogger(__name__).warning(
             "%d of %d trips could not be scored", unusable, len(table)
         )
     write_table(table.reset_index(), sys.stdout)
+
+
+@app.command()
+def plan(
+    run: RunFolder,
+    origin: Annotated[str, typer.Option("--from", metavar="LINK", help="The link to start on.")],
+    destination: Annotated[str, typer.Option("--to", metavar="LINK", help="The link to end on.")],
+    risk: Risk = 0.0,
+) -> None:
+    """Print the best route as CSV, with the cost so far and the chance that it is the least."""
+    network = _network_of(run)
+    from bayesirl.data.tables import write_table
+
+    network.cheapest_path(None, network.position(origin), network.position(destination))
+    route = bi.load(run).plan(origin, destination, risk)
+    write_table(route.table.round(4).reset_index(names="link"), sys.stdout)
+    logging.getLogger(__name__).info("%s.", route)
+
+
+def _network_of(run: Path) -> "RoadNetwork":
+    """Read apart from the rest of the run, so that bad input is met before JAX is loaded."""
+    check_kind(run, "routes")
+    from bayesirl.envs.network import RoadNetwork
+
+    return RoadNetwork(*read_tables(run, ["links", "turns"]).values())

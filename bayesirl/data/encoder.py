@@ -1,12 +1,17 @@
 """The normalisation of steps, which is learned once and saved with the model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
 
-import jax
 import numpy as np
 
 from bayesirl.envs.episodes import Episodes
 from bayesirl.errors import InputError
+
+if TYPE_CHECKING:
+    import jax
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ class Encoder:
 
     def __call__(
         self, episodes: Episodes, steps: np.ndarray
-    ) -> tuple[np.ndarray, jax.Array | None]:
+    ) -> tuple[np.ndarray, "jax.Array | None"]:
         """The features and frames of some steps, in float32."""
         position, rows = (
             {name: i for i, name in enumerate(episodes.names)},
@@ -73,12 +78,17 @@ class Encoder:
         features = np.concatenate(columns, axis=1, dtype=np.float32)
         if not self.frame or episodes.frames is None:
             return features, None
-        return features, _scaled(episodes.frames[steps], np.float32(self.frame_scale))
+        return features, _scaler()(episodes.frames[steps], np.float32(self.frame_scale))
 
 
-@jax.jit
-def _scaled(frames: jax.Array, scale: jax.Array) -> jax.Array:
-    """On the device, which is then sent bytes and not floats."""
-    frames = frames.astype(np.float32) / scale
-    # The channels are the shorter of the two end axes.
-    return frames.transpose(0, 2, 3, 1) if frames.shape[1] < frames.shape[-1] else frames
+@cache
+def _scaler() -> Callable[..., "jax.Array"]:
+    """Works on the device, which is then sent bytes and not floats."""
+    import jax  # Late, so that `check` is quick.
+
+    def scaled(frames: jax.Array, scale: jax.Array) -> jax.Array:
+        frames = frames.astype(np.float32) / scale
+        # The channels are the shorter of the two end axes.
+        return frames.transpose(0, 2, 3, 1) if frames.shape[1] < frames.shape[-1] else frames
+
+    return jax.jit(scaled)

@@ -1,4 +1,4 @@
-"""Read a road network from a link table, GraphML or a NetworkX graph."""
+"""Read a road network from a link table, a shapefile, GraphML or a NetworkX graph."""
 
 import ast
 import logging
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesirl.data.graphs import from_graphml, from_networkx, name_links
+from bayesirl.data.shapes import SUFFIXES, from_shapes
 from bayesirl.data.tables import Source, Table, as_text, read_table
 from bayesirl.envs.network import MEASURES, RoadNetwork
 from bayesirl.errors import InputError
@@ -33,8 +34,8 @@ def read_network(
     """Read a road network.
 
     Args:
-        source: A table `link,u,v` with any attributes, a GraphML file or a NetworkX graph.
-            A graph's links are named `u-v-key`, and an undirected edge gives two.
+        source: A table `link,u,v` with any attributes, a GraphML file, a NetworkX graph, or a
+            shapefile. A graph's links are named `u-v-key`, and an undirected edge gives two.
         nodes: A table `node,x,y`, which replaces a graph's own coordinates.
         turns: A table `from_link,to_link` of the allowed turns, with any attributes. The links
             then need no `u,v`. By default, every turn between links that meet is allowed.
@@ -71,6 +72,8 @@ def _link_table(source: "Source | nx.Graph") -> tuple[Table, Table | None]:
         name = os.fspath(source).lower().removesuffix(".gz")
         if name.endswith((".graphml", ".xml")):
             return from_graphml(source)
+        if name.endswith(SUFFIXES):
+            return from_shapes(source)
     table = read_table(source, ("link", "u", "v", "key"), "the links table")
     return name_links(table) if "key" in table and "link" not in table else table, None
 

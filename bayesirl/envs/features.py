@@ -47,16 +47,21 @@ def _angles(network: RoadNetwork) -> np.ndarray:
     if "angle" in network.turns:
         angle = network.turns["angle"].to_numpy(float)
         angle = np.radians(angle) if (np.abs(angle) > 6.3).any() else angle
-    elif network.nodes is not None and {"u", "v"} <= set(network.links):
-        xy = network.nodes[["x", "y"]]
-        dx, dy = (xy.reindex(network.links["v"]).values - xy.reindex(network.links["u"]).values).T
-        if _is_longitude_latitude(xy):
-            dx = dx * np.cos(np.radians(xy["y"].mean()))
+    elif (segments := true_to_shape(network)) is not None:
+        dx, dy = (segments[:, 1] - segments[:, 0]).T
         heading = np.where((dx == 0) & (dy == 0), np.nan, np.arctan2(dy, dx))
         angle = heading[network.to_link] - heading[network.from_link]
     else:
         return np.full(network.n_turns, np.nan)
     return (angle + np.pi) % (2 * np.pi) - np.pi
+
+
+def true_to_shape(network: RoadNetwork) -> np.ndarray | None:
+    """The network's `segments`, with a unit as long on one axis as on the other."""
+    segments, xy = network.segments, network.nodes
+    if segments is None or xy is None or not _is_longitude_latitude(xy[["x", "y"]]):
+        return segments
+    return segments * [np.cos(np.radians(xy["y"].mean())), 1]
 
 
 def _is_longitude_latitude(xy: pd.DataFrame) -> bool:

@@ -187,6 +187,14 @@ class Demonstrations:
     def names(self) -> list[str]:
         return [str(name) for name in (range(len(self)) if self.ids is None else self.ids)]
 
+    def take(self, positions: Sequence[int] | np.ndarray) -> "Demonstrations":
+        """The trips at these positions."""
+        states, actions, ids, drivers = (
+            column if column is None else [column[i] for i in positions]
+            for column in (self.states, self.actions, self.names, self.drivers)
+        )
+        return Demonstrations(self.mdp, states, actions, ids, drivers)  # type: ignore[arg-type]
+
     def steps(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The trip, state and action of every choice made, once checked against the MDP."""
         sizes = {

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayesirl.errors import InputError
+
 MEASURES = "length", "travel_time"
 
 
@@ -89,6 +91,20 @@ class RoadNetwork:
         # Rounding removes the last trace of the unit.
         return np.nan_to_num(values / np.median(values[values > 0]), nan=1.0).round(7)
 
+    @property
+    def segments(self) -> np.ndarray | None:
+        """[links, 2, 2], the x and y of each link's start and end: NaN if a node has none."""
+        if self.nodes is None or "u" not in self.links:
+            return None
+        return np.stack([self.nodes.reindex(self.links[end])[["x", "y"]] for end in "uv"], axis=1)
+
+    def position(self, link: object) -> int:
+        """Of the link with this id."""
+        if (name := str(link).strip()) not in self.links.index:
+            example = self.links.index[0]
+            raise InputError(f"link {name!r} is not in the network, whose ids are like {example!r}")
+        return self.links.index.get_loc(name)
+
     def find_turns(self, from_link: np.ndarray, to_link: np.ndarray) -> np.ndarray:
         """The position of the turn between each pair of links, or -1 where there is none."""
         known = pd.Index(self.from_link * self.n_links + self.to_link)
@@ -101,3 +117,14 @@ class RoadNetwork:
             turn_costs = self.lengths[self.to_link] + 1e-9
         index = self.to_link.astype(np.int32), self.first_turn.astype(np.int32)
         return sparse.csr_array((turn_costs, *index), shape=(self.n_links, self.n_links))
+
+    def cheapest_path(self, turn_costs: np.ndarray | None, start: int, end: int) -> np.ndarray:
+        """Positions of links, from one to another, under the costs of `graph`."""
+        distance, before = sparse.csgraph.dijkstra(self.graph(turn_costs), True, start, True)
+        if np.isinf(distance[end]):
+            first, last = self.links.index[[start, end]]
+            raise InputError(f"link {last!r} is unreachable from link {first!r}")
+        path = [end]
+        while path[-1] != start:
+            path.append(before[path[-1]])
+        return np.array(path[::-1])

@@ -1,7 +1,6 @@
 """Does a policy trained on GR-IRL's reward beat one trained on T-REX's, and the demonstrations?"""
 
 import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import product
@@ -14,17 +13,11 @@ from bayesirl.envs.tasks import MUJOCO, TASKS, check_task
 from bayesirl.errors import InputError, check_choice, import_extra
 from bayesirl.experiments import control_cells as work
 from bayesirl.experiments.control_summary import write_summary
+from bayesirl.experiments.methods import FITS, REWARDS
 from bayesirl.experiments.runner import Cell, run_cells
+from bayesirl.experiments.summary import read_result
 from bayesirl.planning.presets import load_for_task, uses_ram
 
-FITS: dict[str, dict[str, Any]] = {
-    "t-rex": {"model": "t-rex", "preset": "paper"},
-    "published": {"preset": "paper"},
-    "gr-irl": {},
-    "t-rex-default": {"model": "t-rex"},
-}
-# Each reward's fit, and its risk level.
-REWARDS = {name: (name, 0.0) for name in FITS} | {"risk-averse": ("gr-irl", 0.9)}
 COMPARED = "t-rex", "published", "gr-irl", "risk-averse"
 
 
@@ -87,7 +80,7 @@ def run(
     results, curves, fields = [], [], {}
     for key, parts in rows:
         folders = [out / cell.name for cell in parts]
-        found = [json.loads((folder / "result.json").read_text()) for folder in folders]
+        found = [read_result(folder) for folder in folders]
         results.append(key | {"steps": steps} | {k: v for one in found for k, v in one.items()})
         curves.append(pd.read_csv(folders[-1] / "curve.csv", dtype=float).assign(**key))
         if key["reward"] == "gr-irl" and key["seed"] == seeds[0]:

@@ -1,6 +1,5 @@
 """The steps of the control experiment. Each writes one folder, from those of earlier steps."""
 
-import json
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from bayesirl.envs.episodes import Recording
 from bayesirl.envs.rankings import Rankings
 from bayesirl.envs.tasks import make_task
 from bayesirl.errors import ConvergenceWarning
+from bayesirl.experiments.summary import read_result, write_result
 from bayesirl.fit.ranks import fit_ranks
 from bayesirl.inference.training import Training
 from bayesirl.planning.learner import Learned, train_policy
@@ -48,7 +48,7 @@ def true_reward(out: Path, *, task: str, steps: int, ram: bool, seed: int) -> No
     for i, mark in enumerate(marks):
         learned.checkpoints[mark].save(out / f"checkpoint-{i:02}.npz")
     played = _finish(out, env, learned, learned.episodes["return"], seed)
-    _write(out, _outcome(played) | {"random": random_return(env, seed)})
+    write_result(out, _outcome(played) | {"random": random_return(env, seed)})
 
 
 def demonstrations(
@@ -73,7 +73,7 @@ def demonstrations(
         ranks.to_csv(out / f"{name}.csv", index_label="episode")
         if name == "fitted":
             returns = [episode.rewards.sum() for episode in found]
-    _write(out, {"mean_demonstration": np.mean(returns), "best_demonstration": max(returns)})
+    write_result(out, {"mean_demonstration": np.mean(returns), "best_demonstration": max(returns)})
 
 
 def reward(out: Path, shown: Path, *, options: dict[str, Any], seed: int) -> None:
@@ -90,9 +90,9 @@ def reward(out: Path, shown: Path, *, options: dict[str, Any], seed: int) -> Non
     run.save(out / "run")
 
     whole = Rankings.from_scores(held, scores[1], seed=seed)
-    found = run.evaluate(held, whole)
-    cut = run.evaluate(held, whole.snippets(SNIPPETS // 2, SNIPPET_LENGTH, seed))
-    best = json.loads((shown / "result.json").read_text())["best_demonstration"]
+    found = run.accuracy(whole)
+    cut = run.accuracy(whole.snippets(SNIPPETS // 2, SNIPPET_LENGTH, seed))
+    best = read_result(shown)["best_demonstration"]
     better = run.score(later).assign(true=later.returns)
     better = better[better["true"] > best]
     field = reward_field(run, held, scores[1], seed=seed)
@@ -108,7 +108,7 @@ def reward(out: Path, shown: Path, *, options: dict[str, Any], seed: int) -> Non
         "noise_overlap": with_overlap["noise_sd"],
         "posterior_overlap": with_overlap["posterior_sd"],
     }
-    _write(out, result)
+    write_result(out, result)
 
 
 def policy(
@@ -123,7 +123,7 @@ def policy(
     result = _outcome(played)
     if run.info["settings"]["inference"] != "point":
         result |= {f"learned_{k}": v for k, v in run.policy_value(played, seed=seed).items()}
-    _write(out, result)
+    write_result(out, result)
 
 
 def random_return(env: VectorEnv, seed: int) -> float:
@@ -152,7 +152,3 @@ def _finish(
 def _outcome(played: list[Recording]) -> dict[str, float]:
     means = np.mean([(one.rewards.sum(), len(one.rewards)) for one in played], axis=0)
     return {"return": means[0], "length": means[1]}
-
-
-def _write(out: Path, result: dict[str, Any]) -> None:
-    (out / "result.json").write_text(json.dumps(result, indent=2, default=float))

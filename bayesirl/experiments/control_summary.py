@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy import stats
 
-from bayesirl.results.field import LABELS, plot_reward_field
+from bayesirl.experiments.summary import account, interval
+from bayesirl.results.plots import LABELS, plot_reward_field
 
 BASELINES = ["random", "mean_demonstration", "best_demonstration"]
 OF_FITS = ["accuracy", "length_only_accuracy", "snippet_accuracy", "correlation"]
@@ -32,14 +32,6 @@ def write_summary(
     if fields:
         plot_fields(fields).savefig(out / "fields.png", dpi=70)
     return tables(results)
-
-
-def interval(values: pd.Series, digits: int = 0) -> str:
-    """The mean over seeds, with the half-width of its 90% Student-t interval."""
-    if len(values := values.dropna()) < 2:
-        return "".join(f"{value:.{digits}f}" for value in values)
-    half = stats.t.ppf(0.95, len(values) - 1) * values.sem()
-    return f"{values.mean():.{digits}f} ± {half:.{digits}f}"
 
 
 def tables(results: pd.DataFrame) -> str:
@@ -70,9 +62,7 @@ def tables(results: pd.DataFrame) -> str:
     if len(fits):
         by_fit = fits.groupby(["task", "reward"], sort=False)[OF_FITS + OF_FIELDS]
         parts["Rewards, on episodes that they were not fitted to"] = by_fit.agg(interval, digits=2)
-    if len(failed := results[results["converged"].eq(False)]):
-        parts["These fits did NOT converge"] = failed[["task", "reward", "seed"]]
-    return "\n\n".join(f"{title}:\n{table.to_string()}" for title, table in parts.items())
+    return account(parts, results, ["task", "reward", "seed"])
 
 
 def plot_curves(results: pd.DataFrame, curves: pd.DataFrame) -> Figure:

@@ -20,7 +20,7 @@ from bayesirl.inference.target import Target
 from bayesirl.models.networks import Quadratic
 from bayesirl.models.preferences import Items, Likelihood, last_layer
 from bayesirl.models.ranked import Ranked, RatedRanked
-from bayesirl.results.ranks import pair_accuracy
+from bayesirl.results.pairs import pair_accuracy
 from bayesirl.results.reward import RewardNetwork, centred
 from bayesirl.results.tree import posterior_tree
 

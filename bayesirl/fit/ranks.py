@@ -17,13 +17,15 @@ from bayesirl.data.episodes import read_episodes
 from bayesirl.data.rankings import read_rankings
 from bayesirl.envs.episodes import Episodes
 from bayesirl.envs.rankings import Rankings
-from bayesirl.errors import InputError, check_choice, check_sampling
+from bayesirl.errors import InputError, check_choice, check_prior_sd, check_sampling
 from bayesirl.fit.last_layer import LastLayer
 from bayesirl.inference.batches import Arranger
 from bayesirl.inference.training import Trained, Training, split_by_episode, train
 from bayesirl.models.networks import CNN, MLP, TRUNKS, GaussianReward, Linear, Quadratic, Steps
 from bayesirl.models.preferences import Likelihood, gr_irl
-from bayesirl.results.ranks import RankRun, network_group, pair_accuracy
+from bayesirl.results.field import reward_field
+from bayesirl.results.pairs import pair_accuracy
+from bayesirl.results.ranks import RankRun, network_group
 from bayesirl.results.reward import RewardNetwork
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,7 @@ FLAT = 1e3
 LEAST_RANKINGS = 5
 # Training finds a joint mode, where a learned β would shrink every γ; it is learned afterwards.
 TRAINING_BETA = 1.5
+FIELD_STEPS = 1000
 
 
 def fit_ranks(
@@ -76,9 +79,8 @@ def fit_ranks(
     check_choice("preset", preset, ("paper", None))
     check_choice("inference", inference, ("laplace", "nuts", "point", None))
     check_sampling(draws, seed)
+    check_prior_sd(prior_sd, inference, preset)
     inference = inference or ("point" if preset else "laplace")
-    if prior_sd is not None and (not prior_sd > 0 or inference == "point"):
-        raise InputError("the prior sd must be positive, and needs laplace or nuts inference")
     likelihood: Likelihood = "t-rex" if model == "t-rex" else "published" if preset else "expected"
     rankings = read_rankings(rankings, read_episodes(episodes))
     encoder, training = Encoder.fit(rankings.episodes), training or Training()
@@ -135,6 +137,9 @@ def fit_ranks(
     run = replace(run, given=network)
     run.info["step_sd"] = None if inference == "point" else _step_sd(run, rankings.episodes)
     run.tables["episodes"] = run.score(rankings.episodes)
+    # The report draws these, and a run does not keep the episodes that they come from.
+    run.tables["calibration"] = run.calibration(rankings.episodes, rankings)
+    run.tables["field"] = reward_field(run, rankings.episodes, steps=FIELD_STEPS, seed=seed)
     return run
 
 

@@ -17,7 +17,7 @@ from bayesirl.envs.features import link_features, turn_features
 from bayesirl.envs.mdp import Demonstrations
 from bayesirl.envs.network import RoadNetwork
 from bayesirl.envs.trips import Trips
-from bayesirl.errors import InputError, check_choice, check_sampling
+from bayesirl.errors import InputError, check_beta, check_choice, check_sampling
 from bayesirl.fit.memory import check_memory
 from bayesirl.inference import posterior as posteriors
 from bayesirl.inference.em import EM, Estimate, run_em
@@ -133,10 +133,7 @@ class _Settings:
         check_choice("preset", self.preset, ("paper", None))
         if not isinstance(self.inference, EM):
             check_choice("inference", self.inference, ("laplace", "mode", "nuts", "em", None))
-        if self.beta is not None and self.model == "birl":
-            raise InputError("BIRL has no β")
-        if self.fixed_beta is not None and not 0 < self.fixed_beta < np.inf:
-            raise InputError(f"β must be a positive number, not {self.beta}")
+        check_beta(self.beta, self.model)
         check_sampling(self.draws, self.seed)
 
         if self.inference == "em" or (self.preset and self.inference is None):

@@ -132,6 +132,16 @@ def corrected(evidence: Evidence, fitted: MeanField, key: Array, size: int = 128
     return _proposal(evidence, key, size)(fitted.precision, evidence.prior, evidence.prior)
 
 
+def published_estimates(evidence: Evidence, precision: Array, key: Array, size: int) -> Array:
+    """[size, groups], Equation 13's E[γ²] after each draw from the paper's own proposal."""
+    mode, sd = _laplace_approximation(evidence)(precision)
+    noise = jax.random.normal(key, (size, len(mode)))
+    gamma = mode + sd * noise
+    log_weights = evidence.log_likelihood(gamma) - precision * gamma**2 / 2 + noise**2 / 2
+    weights = jax.nn.softmax(jnp.where(gamma >= 0, log_weights, -jnp.inf), axis=0)
+    return jnp.cumsum(weights * gamma**2, 0) / jnp.maximum(jnp.cumsum(weights, 0), 1e-300)
+
+
 def quadrature(evidence: Evidence, steps: int, precision: Array | None = None) -> Samples:
     """The exact posterior on a grid, or q₁ if given E[λ], for groups of up to `steps` steps."""
     rule = reliability.Quadrature.for_steps(steps)

@@ -18,6 +18,7 @@ from bayesirl.models.likelihood import RobustChoices
 
 QUANTITIES = {"alpha": lambda gamma: jnp.exp(-(gamma**2)), "gamma_squared": jnp.square}
 REPEATS = 32
+MOST_SAMPLES = 2000
 
 
 def compare_e_step(
@@ -70,6 +71,19 @@ def compare_e_step(
     )
     table["bias"] = table["mean_field_exact"] - table["quadrature"]
     return table
+
+
+def samples_needed(evidence: Evidence, steps: int, error: float, seed: int) -> np.ndarray:
+    """[groups], the draws after which the paper's estimate of q₁'s E[γ²] stays within `error`."""
+
+    @jax.jit
+    def count(evidence: Evidence, key: Array) -> Array:
+        exact = _fixed_point(evidence, steps).mean(jnp.square)
+        found = e_step.published_estimates(evidence, evidence.beta / exact**0.5, key, MOST_SAMPLES)
+        draws = jnp.arange(1, MOST_SAMPLES + 1)[:, None]
+        return (draws * (jnp.abs(found / exact - 1) > error)).max(0)
+
+    return np.minimum(count(evidence, jax.random.key(seed)) + 1, MOST_SAMPLES)
 
 
 def _fixed_point(evidence: Evidence, steps: int) -> Samples:

@@ -131,12 +131,13 @@ class RobustChoices(Choices):
             return curves
         return jax.ops.segment_sum(curves, problem.group_of_trip, problem.n_groups)
 
-    def integrate(self, curves: Array, steps: np.ndarray) -> Integrated:
+    def integrate(self, curves: Array, steps: np.ndarray, key: Array | None = None) -> Integrated:
         """Integrate α out of curves that each sum this many steps."""
         return integrate(
             lambda rows, alpha: curves[rows] @ self.knots.basis(alpha).T,
             4 * steps if self.fine else steps,
             self.prior,
+            key,
         )
 
     def log_prob(self, value: Array) -> Array:

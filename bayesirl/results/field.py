@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy.sparse.linalg import svds
 from scipy.spatial import KDTree
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
 
 COMPONENTS = 20
 NEIGHBOURS = 10
-LABELS = {"mean": "μ", "noise_sd": "noise sd", "posterior_sd": "posterior sd"}
 
 
 def reward_field(
@@ -36,7 +34,7 @@ def reward_field(
     rng, total = np.random.default_rng(seed), episodes.first_step[-1]
     chosen = np.sort(rng.choice(total, min(steps, total), replace=False))
     rows = np.concatenate([*run.network.per_step(episodes, chosen)])
-    field = pd.DataFrame(run.head.moments(rows), columns=list(LABELS))
+    field = pd.DataFrame(run.head.moments(rows), columns=["mean", "noise_sd", "posterior_sd"])
     features, frames = run.network.encoder(episodes, chosen)
     x = features if frames is None else np.asarray(frames).reshape(len(chosen), -1)
     place = _components(x - x.mean(0), rng)
@@ -54,25 +52,6 @@ def reward_field(
         _, nearest = KDTree(place[~own]).query(place[own], range(1, count + 1))
         overlap[own] = rank[~own][nearest].std(1) / rank.std()
     return field.assign(overlap=overlap)
-
-
-def plot_reward_field(field: pd.DataFrame, colour: str, axes: Axes) -> Axes:
-    """Draw a `reward_field`, coloured by one of its columns."""
-    low, high = field[colour].quantile([0.02, 0.98])
-    points = axes.scatter(
-        field["pc1"],
-        field["pc2"],
-        c=field[colour],
-        s=4,
-        linewidths=0,
-        cmap="viridis" if colour == "mean" else "magma_r",
-        vmin=low,
-        vmax=high,
-    )
-    axes.figure.colorbar(points, ax=axes)
-    axes.set(title=LABELS.get(colour, colour), xlabel="first component", xticks=[], yticks=[])
-    axes.set_ylabel("second component")
-    return axes
 
 
 def _components(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -4,12 +4,15 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bayesirl.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT = 1
 PathLike = str | os.PathLike[str]
@@ -75,6 +78,21 @@ def read_info(path: PathLike) -> dict[str, Any]:
             f"{path} has format {info['format_version']}, not {FORMAT}; upgrade bayesirl to open it"
         )
     return info
+
+
+def read_tables(path: PathLike, names: Iterable[str]) -> dict[str, "pd.DataFrame"]:
+    import pandas as pd  # Not for `--help`.
+
+    with reading(path) as root:
+        return {name: pd.read_parquet(root / "data" / f"{name}.parquet") for name in names}
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[Path]:
+    try:
+        yield Path(path).expanduser()
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} is damaged or incomplete: {error}") from None
 
 
 def _files(folder: Path) -> set[str]:

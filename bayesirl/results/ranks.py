@@ -18,13 +18,14 @@ from bayesirl.data.episodes import read_episodes
 from bayesirl.data.rankings import read_rankings
 from bayesirl.envs.episodes import ranges
 from bayesirl.envs.rankings import Rankings
-from bayesirl.errors import InputError
+from bayesirl.errors import InputError, check_risk
 from bayesirl.inference.batches import Arranger
 from bayesirl.models.networks import TRUNKS, GaussianReward
 from bayesirl.models.preferences import returns
 from bayesirl.models.ranked import Ranked
-from bayesirl.planning.risk import check_risk, cvar
-from bayesirl.results.report import ranks_report
+from bayesirl.planning.risk import cvar
+from bayesirl.results import pairs
+from bayesirl.results.pairs import pair_accuracy
 from bayesirl.results.reward import Head, RewardNetwork
 from bayesirl.results.run import Run
 
@@ -54,6 +55,15 @@ class RankRun(Run):
         if "raters" not in self.tables:
             raise InputError("this run has no raters")
         return self.tables["raters"].copy()
+
+    @property
+    def effects(self) -> pd.DataFrame:
+        """The weight of each feature. Beside hidden layers it means little, and is left out."""
+        return super().effects.iloc[: 0 if self.has_hidden_layers else None]
+
+    @property
+    def has_hidden_layers(self) -> bool:
+        return self.info["settings"]["reward"] not in ("linear", "quadratic")
 
     def with_trunk(self, trunk: nn.Module) -> "RankRun":
         """This run, given back the user's own module, whose code a folder does not hold."""
@@ -85,14 +95,43 @@ class RankRun(Run):
         """
         rankings = read_rankings(rankings, read_episodes(episodes), label_one=label_one)
         sums = self.network.sums(rankings.episodes, rankings.spans)
+        log_prob = float(self._log_prob(rankings, sums).mean())
+        return self._accuracy(rankings, sums) | {"log_prob": log_prob, "rankings": len(rankings)}
+
+    def accuracy(self, rankings: Rankings) -> dict[str, Any]:
+        """The two accuracies of `evaluate`, which are quick to find."""
+        return self._accuracy(rankings, self.network.sums(rankings.episodes, rankings.spans))
+
+    def _accuracy(self, rankings: Rankings, sums: np.ndarray) -> dict[str, Any]:
         mean, noise, _ = self.head.moments(sums).T
         ranked_by = returns(mean, noise**2, self.info["settings"]["likelihood"])[0]
         return {
             "accuracy": pair_accuracy(rankings, np.asarray(ranked_by)),
-            "log_prob": float(self._log_prob(rankings, sums).mean()),
             "length_only_accuracy": pair_accuracy(rankings, self.info["longer_wins"] * sums[:, -2]),
-            "rankings": len(rankings),
         }
+
+    def calibration(self, episodes: Any, rankings: Any, bins: int = 10) -> pd.DataFrame:
+        """Do favourites win as often as the run says? A tie is not a win.
+
+        The `pairs` within some rankings are binned by the `stated` probability that the favourite
+        wins. `observed` is the share that did, and `se` its standard error if the run is right.
+        """
+        return pairs.calibration(self, read_rankings(rankings, read_episodes(episodes)), bins)
+
+    def suggest(
+        self, episodes: Any, count: int = 10, among: Any = None, seed: int = 0
+    ) -> pd.DataFrame:
+        """The pairs of these episodes that are most worth asking about next, the best first.
+
+        Each has the most `information` about the reward, in nats, given those above it. Pairs that
+        noise would decide have little. `p_first` is about the chance that `first` wins.
+
+        Args:
+            among: A table `first,second` of the pairs that can be asked; by default any. Those
+                that the run was fitted to are left out.
+        """
+        self.check_posterior("suggesting pairs")
+        return pairs.suggest(self, read_episodes(episodes), count, among, seed)
 
     def policy_value(self, episodes: Any, risk: float = 0.95, seed: int = 0) -> dict[str, float]:
         """The expected return of the policy that made these episodes, without the true reward.
@@ -182,6 +221,8 @@ class RankRun(Run):
         return {name: self.tables[name] for name in ("episodes", "raters") if name in self.tables}
 
     def report(self) -> str:
+        from bayesirl.results.report import ranks_report  # Matplotlib is slow to import.
+
         return ranks_report(self)
 
     def _built_in_trunk(self) -> nn.Module:
@@ -213,18 +254,3 @@ def network_group(weights: Any) -> xr.Dataset:
             for i, (path, a) in arrays
         }
     )
-
-
-def pair_accuracy(rankings: Rankings, value: np.ndarray) -> float | None:
-    """The share of untied pairs that the items' values put in order; an equal pair counts half."""
-    later = rankings.first_item[1:][rankings.ranking] - np.arange(len(value)) - 1
-    first, second = (
-        np.repeat(np.arange(len(value)), later),
-        ranges(np.arange(len(value)) + 1, later),
-    )
-    better, lead = (
-        np.sign(rankings.rank[second] - rankings.rank[first]),
-        value[first] - value[second],
-    )
-    lead[np.isclose(value[first], value[second], rtol=1e-7, atol=1e-9)] = 0
-    return float(((1 + better * np.sign(lead)) / 2)[better != 0].mean()) if better.any() else None

@@ -1,16 +1,146 @@
 """A run as one offline HTML page."""
 
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import matplotlib as mpl
+import numpy as np
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from bayesirl.results import maps, plots
 
 if TYPE_CHECKING:
     from bayesirl.results.ranks import RankRun
     from bayesirl.results.run import Run
-    from bayesirl.results.trips import TripRun
+    from bayesirl.results.trips import RouteRun, TripRun
 
-SHOWN = 15
+SHOWN, DRAWN, SHADES = 15, 6, 32
+
+
+def trips_report(run: "TripRun") -> str:
+    outputs = run.outputs()
+    noun, drivers = "cost" if "costs" in outputs else "reward", outputs.get("drivers")
+    # A fit that failed must still be saved, with its verdict.
+    usable = np.isfinite(run.moves).all() and run.trips["reliability"].notna().all()
+    check = run.predictive_check() if usable else None
+    return _render(
+        "trips.html",
+        run,
+        noun=noun,
+        estimates=outputs[f"{noun}s"],
+        rejected=outputs.get("rejected", pd.DataFrame()),
+        roads=_roads(run) if usable and noun == "cost" else None,  # type: ignore[arg-type]
+        drivers=drivers,
+        drivers_plot=_rows(plots.plot_reliability, drivers) if usable else None,
+        check=check,
+        check_plot=None if check is None else _picture(partial(plots.plot_predictive_check, check)),
+    )
+
+
+def ranks_report(run: "RankRun") -> str:
+    log_likelihood = run.tree["log_likelihood"]["ranks"].astype(float).mean(["chain", "draw"])
+    field, calibration, raters = map(run.tables.get, ("field", "calibration", "raters"))
+    pictures = {}
+    if np.isfinite(run.returns["mean"]).all():
+        pictures["returns"] = _rows(plots.plot_returns, run, len(run.returns))
+        pictures["raters"] = _rows(plots.plot_reliability, raters)
+        if field is not None:
+            colours = [name for name in plots.LABELS if field[name].fillna(0).any()]
+            panels = [partial(plots.plot_reward_field, field, name) for name in colours]
+            pictures["field"] = _picture(*panels, width=3.4 * len(panels), height=3)
+        if calibration is not None:
+            pictures["calibration"] = _picture(
+                partial(plots.plot_calibration, calibration), width=4.5
+            )
+    rankings = run.tables["rankings"].assign(log_likelihood=log_likelihood.values)
+    return _render("ranks.html", run, rankings=rankings, raters=raters, pictures=pictures)
+
+
+def _roads(run: "RouteRun") -> dict[str, Any]:
+    worst = run.trips.nsmallest(DRAWN, "reliability")
+    choices, links = run.explain(*worst.index), run.network.links
+    names = links["name"].fillna("") if "name" in links else pd.Series("", links.index)
+    driven = np.bincount(np.concatenate([*map(np.unique, run.data)]), minlength=len(links))  # type: ignore[call-overload]
+    return {
+        "map": _map(run, names, driven),
+        "schematic": run.network.segments is None,
+        "driven": np.mean(driven > 0),
+        "names": names,
+        "trips": [
+            {
+                "id": trip,
+                "scores": scores,
+                "picture": _picture(partial(maps.plot_trip, run, trip, choices=choices), width=3.8),
+                "turns": maps.odd_turns(choices.loc[trip]),
+            }
+            for trip, scores in worst.iterrows()
+        ],
+    }
+
+
+def _map(run: "RouteRun", names: pd.Series, driven: np.ndarray) -> dict[str, Any]:
+    """What the page's script draws: the links that have a place, within a square of a million."""
+    placed = np.isfinite(run.layout).all((1, 2))
+    ends = run.layout[placed] - run.layout[placed].min((0, 1), initial=np.inf)
+    layers = {}
+    for name, values in maps.layers(run).items():
+        (label, colours), scale = maps.LAYERS[str(name)], maps.scale(values)
+        palette = mpl.colormaps[colours](np.linspace(0.08, 1, SHADES))
+        layers[name] = {
+            "label": label,
+            "palette": [*map(mpl.colors.to_hex, palette)],
+            "limits": [f"{limit:.2g}" for limit in (scale.vmin, scale.vmax)],
+            "shade": (scale(values[placed].values) * (SHADES - 1)).filled(0).astype(int).tolist(),
+        }
+    return {
+        "ends": (1e6 * ends / ends.max(initial=1e-12)).astype(int).reshape(-1, 4).tolist(),
+        "id": names.index[placed].tolist(),
+        "name": names[placed].tolist(),
+        "trips": driven[placed].tolist(),
+        "cost": run.costs.loc[placed, ["mean", "lower", "upper"]].round(3).values.tolist(),
+        "layers": layers,
+    }
+
+
+def _render(template: str, run: "Run", **content: Any) -> str:
+    loader = PackageLoader("bayesirl.results")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    environment.filters["cell"] = _cell
+    effects, posterior = run.effects.dropna(), run.tree["posterior"].data_vars
+    scalars = [str(name) for name, values in posterior.items() if values.ndim == 2]
+    return environment.get_template(template).render(
+        run=run,
+        shown=SHOWN,
+        effects=effects,
+        effects_plot=_rows(plots.plot_effects, run, len(effects)),
+        parameters=pd.concat([pd.DataFrame(), *map(run.summary, scalars)]).rename_axis("parameter"),
+        chains=_chains(run) if run.tree["posterior"].sizes["chain"] > 1 else None,
+        **content,
+    )
+
+
+def _chains(run: "Run") -> str | None:
+    """ArviZ's traces of the few shared parameters, or else of the first of the rest."""
+    import arviz_plots
+    from matplotlib import pyplot
+
+    posterior = run.tree["posterior"].to_dataset()
+    first = {dim: 0 for dim in posterior.dims if dim not in ("chain", "draw")}
+    chosen = posterior.isel(first, drop=True)[
+        sorted(posterior, key=lambda n: posterior[n].size)[:6]
+    ]
+    shape = {"figsize": (10, 2 * -(-len(chosen) // 3)), "layout": "constrained"}
+    with pyplot.ioff():
+        tree = run.tree.from_dict({"posterior": chosen})
+        drawn = arviz_plots.plot_trace(tree, backend="matplotlib", col_wrap=3, figure_kwargs=shape)
+    pyplot.close(figure := drawn.viz["figure"].item())
+    return _embedded(figure, "png")
 
 
 def _cell(value: Any) -> str:
@@ -19,51 +149,25 @@ def _cell(value: Any) -> str:
     return f"{value:.3f}" if isinstance(value, float) else str(value)
 
 
-def render(template: str, run: "Run", **content: Any) -> str:
-    loader = PackageLoader("bayesirl.results")
-    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    environment.filters["cell"] = _cell
-    return environment.get_template(template).render(run=run, **content)
+def _rows(plot: Callable[..., Any], subject: Any, rows: int | None = None) -> str | None:
+    """A plot that has a line for each row, if there are any."""
+    if subject is None or not (rows := len(subject) if rows is None else rows):
+        return None
+    return _picture(partial(plot, subject), width=7, height=0.8 + 0.19 * min(rows, 30))
 
 
-def shared_parameters(run: "Run") -> pd.DataFrame:
-    """The summary of every variable that has a single value, or one for each feature."""
-    tables = []
-    for name, values in run.tree["posterior"].data_vars.items():
-        if all(str(dim).endswith("feature") for dim in values.dims[2:]) and values.ndim <= 3:
-            table = run.summary(str(name))
-            tables.append(table if values.ndim == 2 else table.add_prefix(f"{name}: ", axis=0))
-    return pd.concat(tables).rename_axis("parameter") if tables else pd.DataFrame()
+def _picture(*panels: Callable[..., Any], width: float = 6, height: float = 3.4) -> str:
+    figure = Figure((width, height), layout="constrained")
+    for draw, axes in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True):
+        draw(axes=axes)
+    return _embedded(figure, "svg")
 
 
-def trips_report(run: "TripRun") -> str:
-    outputs = run.outputs()
-    estimates = outputs["costs" if "costs" in outputs else "rewards"]
-    drivers = outputs.get("drivers")
-    return render(
-        "trips.html",
-        run,
-        trips=run.trips,
-        suspicious=run.trips.nsmallest(SHOWN, "reliability"),
-        drivers=None if drivers is None else drivers.nsmallest(SHOWN, "reliability"),
-        rejected=outputs.get("rejected", pd.DataFrame()),
-        parameters=shared_parameters(run),
-        noun="cost" if "costs" in outputs else "reward",
-        estimates=estimates.nlargest(SHOWN, "mean"),
-        shown=SHOWN,
-    )
-
-
-def ranks_report(run: "RankRun") -> str:
-    log_likelihood = run.tree["log_likelihood"]["ranks"].mean(["chain", "draw"]).to_numpy()
-    parameters = shared_parameters(run)
-    if run.info["settings"]["reward"] not in ("linear", "quadratic"):
-        parameters = parameters[~parameters.index.str.startswith("weight: ")]
-    return render(
-        "ranks.html",
-        run,
-        rankings=run.tables["rankings"].assign(log_likelihood=log_likelihood.astype(float)),
-        raters=run.tables.get("raters"),
-        parameters=parameters,
-        shown=SHOWN,
-    )
+def _embedded(figure: Figure, kind: str) -> str:
+    """A data URL. In an SVG text stays text, so the browser finds a font for any script."""
+    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        metadata = dict.fromkeys(("Creator", "Date", "Format", "Type")) if kind == "svg" else None
+        figure.savefig(file := io.BytesIO(), format=kind, dpi=110, metadata=metadata)
+    media = "svg+xml" if kind == "svg" else kind
+    return f"data:image/{media};base64,{base64.b64encode(file.getvalue()).decode()}"

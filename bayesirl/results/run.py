@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesirl.data.tables import write_table
-from bayesirl.errors import ConvergenceWarning, InputError
+from bayesirl.errors import ConvergenceWarning
 from bayesirl.results import folder
 
 PACKAGES = "bayesirl", "jax", "numpyro", "numpy", "arviz-stats"
@@ -52,13 +52,11 @@ class Run(ABC):
 
     @classmethod
     def load(cls, path: folder.PathLike) -> Self:
-        info, root = folder.read_info(path), Path(path).expanduser()
-        try:
+        info = folder.read_info(path)
+        with folder.reading(path) as root:
             tree = xr.load_datatree(root / "posterior.nc", engine="h5netcdf")
-            stored = [root / name for name in info.pop("files") if name.endswith(".parquet")]
-            tables = {file.stem: pd.read_parquet(file) for file in stored}
-        except (OSError, ValueError) as error:
-            raise InputError(f"{path} is damaged or incomplete: {error}") from None
+        stored = (Path(name).stem for name in info.pop("files") if name.endswith(".parquet"))
+        tables = folder.read_tables(path, stored)
         del info["format_version"]
         run = cls(tree, info, tables)
         run.warn_unless_converged()
@@ -95,6 +93,15 @@ class Run(ABC):
         table = xr.Dataset(columns)
         return (table if table.dims else table.expand_dims(name=[variable])).to_dataframe()
 
+    @property
+    def effects(self) -> pd.DataFrame:
+        """The `summary` of every variable that has an element for each feature."""
+        tables = [pd.DataFrame(columns=["mean", "sd", "lower", "upper"], dtype=float)]
+        for name, values in self.tree["posterior"].data_vars.items():
+            if values.ndim == 3 and str(values.dims[2]).endswith("feature"):
+                tables.append(self.summary(str(name)).add_prefix(f"{name}: ", axis=0))
+        return pd.concat(tables).rename_axis("effect")
+
     def save(self, path: folder.PathLike, overwrite: bool = False) -> None:
         """Write the run's folder, atomically. An earlier run is replaced only if asked."""
         with folder.writing(path, self.info, overwrite) as root:
@@ -105,7 +112,12 @@ class Run(ABC):
                 table.to_parquet(root / "data" / f"{name}.parquet")
             for name, table in self.outputs().items():
                 write_table(table.reset_index(), root / f"{name}.csv")
-            (root / "report.html").write_text(self.report(), encoding="utf-8")
+            for name, text in self.documents().items():
+                (root / name).write_text(text, encoding="utf-8")
+
+    def documents(self) -> dict[str, str]:
+        """The text of the saved files that are not tables, by name."""
+        return {"report.html": self.report()}
 
     @abstractmethod
     def outputs(self) -> dict[str, pd.DataFrame]:

@@ -1,23 +1,33 @@
 """Runs fitted to trips, on a road network or in a tabular MDP."""
 
+import json
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import jax
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayesirl.data.tables import Source
 from bayesirl.data.trips import read_trips
 from bayesirl.envs.mdp import Demonstrations
 from bayesirl.envs.network import RoadNetwork
 from bayesirl.envs.trips import Trips
-from bayesirl.errors import InputError
-from bayesirl.inference.e_step_check import compare_e_step
-from bayesirl.models.likelihood import RobustChoices
+from bayesirl.errors import InputError, check_risk
+from bayesirl.inference.e_step import Evidence
+from bayesirl.inference.e_step_check import compare_e_step, samples_needed
+from bayesirl.models.likelihood import Moves, RobustChoices
+from bayesirl.planning.best_route import Route, plan_route
 from bayesirl.planning.problem import Problem
-from bayesirl.results import storage
-from bayesirl.results.report import trips_report
+from bayesirl.planning.robust import RobustPolicy, robust_policy
+from bayesirl.results import export, storage, turns
+from bayesirl.results.layout import layout
 from bayesirl.results.run import Run
 from bayesirl.results.scoring import Scorer
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 class TripRun(Run):
@@ -33,6 +43,11 @@ class TripRun(Run):
         """`steps`, `reliability` and `p_anomalous` of each trip that was fitted."""
         return self.tables["trips"].copy()
 
+    @cached_property
+    def moves(self) -> Moves:
+        """About 200 posterior draws [sample, move] of what each turn, or action, is worth."""
+        return Moves(*(self.tree["moves"][name].values.astype(float) for name in Moves._fields))
+
     @property
     def drivers(self) -> pd.DataFrame:
         """Each driver's number of trips, and their mean `reliability` and `p_anomalous`."""
@@ -43,6 +58,17 @@ class TripRun(Run):
         )
         return pd.concat([groups.size().rename("trips"), groups.mean()], axis=1)
 
+    def predictive_check(self, trips: int = 500, draws: int = 40, seed: int = 0) -> pd.DataFrame:
+        """Do a sample of trips make as many odd choices as the model would in their place?
+
+        Counts the choices to which a reliable agent gives under some probabilities: as `observed`,
+        and the `mean` and 90% interval over replications at the same decisions, each with a
+        posterior draw of the rewards and of every reliability.
+        """
+        sample = self.data.take(np.random.default_rng(seed).permutation(len(self.data))[:trips])
+        per = self.info["settings"]["per"]
+        return turns.predictive_check(sample, self._scorer, self.moves, per, draws, seed)
+
     def check_e_step(self, groups: int = 24, draws: int = 4000, seed: int = 0) -> pd.DataFrame:
         """Set the E-step beside NUTS and quadrature, at the posterior mean of the rewards.
 
@@ -52,22 +78,35 @@ class TripRun(Run):
         standard errors (`_se`); `z`, corrected less NUTS in standard errors; and the mean-field
         `bias`.
         """
-        mean = {str(name): v.values for name, v in self._scorer.draws.mean("sample").items()}
         with jax.enable_x64():
-            choices = self._scorer.choices(
-                Problem.of(self.data, self.info["settings"]["per"]), mean
-            )
-            if not isinstance(choices, RobustChoices):
-                raise InputError("BIRL has no reliabilities, and so no E-step")
-            return compare_e_step(
-                choices, float(mean["beta"]), self._scorer.eta, groups, draws, seed
-            )
+            return compare_e_step(*self._e_step_inputs(), groups, draws, seed)
+
+    def samples_needed(self, error: float = 0.1, seed: int = 0) -> np.ndarray:
+        """How many importance samples the published E-step needs for each group, up to 2,000.
+
+        That is when its estimate of E[γ²] comes within a relative `error` of quadrature for good.
+        """
+        if self._scorer.model == "gbirl":
+            raise InputError("the published E-step is RBIRL's")
+        with jax.enable_x64():
+            choices, beta, eta = self._e_step_inputs()
+            steps = max(4 * int(choices.problem.group_steps.max()), 400)
+            return samples_needed(Evidence.of(choices, beta, eta), steps, error, seed)
+
+    def _e_step_inputs(self) -> tuple[RobustChoices, float, float]:
+        mean = {str(name): v.values for name, v in self._scorer.draws.mean("sample").items()}
+        choices = self._scorer.choices(Problem.of(self.data, self.info["settings"]["per"]), mean)
+        if not isinstance(choices, RobustChoices):
+            raise InputError("BIRL has no reliabilities, and so no E-step")
+        return choices, float(mean["beta"]), self._scorer.eta
 
     def outputs(self) -> dict[str, pd.DataFrame]:
         drivers = {"drivers": self.drivers} if "driver" in self.tables["visits"] else {}
         return {"trips": self.trips, **drivers}
 
     def report(self) -> str:
+        from bayesirl.results.report import trips_report  # Matplotlib is slow to import.
+
         return trips_report(self)
 
     @cached_property
@@ -92,7 +131,16 @@ class RouteRun(TripRun):
     @property
     def costs(self) -> pd.DataFrame:
         """Each link's cost: `mean`, `sd`, and the 90% interval from `lower` to `upper`."""
+        return self._costs.copy()
+
+    @cached_property
+    def _costs(self) -> pd.DataFrame:
         return self.summary("cost")
+
+    @cached_property
+    def layout(self) -> np.ndarray:
+        """[links, 2, 2], where maps draw each link's start and end."""
+        return layout(self.network)
 
     @property
     def rejected(self) -> pd.DataFrame:
@@ -112,8 +160,51 @@ class RouteRun(TripRun):
         table = table.reindex(order).astype({"steps": "Int64"})
         return table.assign(problem=[trips.rejected.get(trip, "") for trip in order])
 
+    def plan(self, origin: str, destination: str, risk: float = 0.0) -> Route:
+        """The route from one link to another with the least expected cost.
+
+        With a `risk` such as 0.9, it has the least mean cost over the dearest tenth of posterior
+        draws (the CVaR), so it keeps off roads of which little is known.
+        """
+        check_risk(risk)
+        start, end = map(self.network.position, (origin, destination))
+        if not np.isfinite(self.moves.reward).all():
+            raise InputError("this run's costs are not finite, so no route can be planned")
+        return plan_route(self.network, -self.moves.reward, start, end, risk)
+
+    def explain(self, *trips: str) -> pd.DataFrame:
+        """Each choice of some fitted trips: the `link` that it was on and the one that it `took`.
+
+        `probability` is that of a fully reliable driver doing the same, at the posterior mean, and
+        `expected` is what that driver would most likely do.
+        """
+        positions = self.tables["trips"].index.get_indexer([*map(str, trips)])
+        if not trips or (positions < 0).any():
+            raise InputError(f"{trips} are not the ids of trips that were fitted")
+        return turns.explain(self.data.take(positions), self.moves)  # type: ignore[arg-type]
+
+    def to_geojson(self) -> dict[str, Any]:
+        """Each link as a straight line, with its attributes and its `cost`, in a dict for JSON."""
+        return export.to_geojson(self.network, self.costs)
+
+    def to_networkx(self, graph: "nx.Graph | None" = None) -> "nx.Graph":
+        """A graph whose edges have `cost`, `cost_sd`, `cost_lower` and `cost_upper`.
+
+        It is a directed copy of the `graph` that was fitted, or else a new one keyed by link.
+        """
+        if graph is None:
+            return export.new_graph(self.network, self.costs)
+        return export.onto_graph(graph, self.costs)
+
     def outputs(self) -> dict[str, pd.DataFrame]:
         return {"costs": self.costs, "rejected": self.rejected, **super().outputs()}
+
+    def documents(self) -> dict[str, str]:
+        nodes, found = self.network.nodes, super().documents()
+        # GeoJSON is in degrees, and a GIS would put anything else in the wrong place.
+        if nodes is not None and (nodes[["x", "y"]].abs() <= [180, 90]).all(axis=None):
+            found["costs.geojson"] = json.dumps(self.to_geojson(), ensure_ascii=False)
+        return found
 
 
 class MDPRun(TripRun):
@@ -129,6 +220,21 @@ class MDPRun(TripRun):
         if demonstrations.mdp.allowed.shape != self.data.mdp.allowed.shape:  # type: ignore[union-attr]
             raise InputError(f"these demonstrations are from another MDP, {demonstrations.mdp}")
         return self._score(demonstrations)
+
+    def policy(
+        self, risk: float = 0.95, caution: float = 0.5, start: ArrayLike | None = None
+    ) -> RobustPolicy:
+        """The policy with the best (1 − `caution`)·mean + `caution`·CVaR of its expected return.
+
+        The CVaR is the mean over the worst 1 − `risk` of posterior draws. `start` [S] is the chance
+        of starting in each state, by default as the demonstrations did.
+        """
+        mdp, states = self.data.mdp, self.data.states  # type: ignore[union-attr]
+        if start is None:
+            first = np.concatenate([np.asarray(trip)[:1] for trip in states])
+            start = np.bincount(first.astype(int), minlength=mdp.n_states)
+        rewards = np.reshape(self.moves.reward, (-1, *mdp.allowed.shape))
+        return robust_policy(mdp, rewards, start, risk, caution)
 
     def outputs(self) -> dict[str, pd.DataFrame]:
         return {"rewards": self.rewards, **super().outputs()}

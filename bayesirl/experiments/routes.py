@@ -1,0 +1,165 @@
+"""Figure 4 of the RBIRL paper on any trips, with bad ones planted, and a sweep of their share."""
+
+import hashlib
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bayesirl.envs.simulate import TripSimulator
+from bayesirl.envs.trips import Trips
+from bayesirl.errors import ConvergenceWarning, InputError
+from bayesirl.experiments.methods import METHODS, checked, style
+from bayesirl.experiments.metrics import auc, length_ratio
+from bayesirl.experiments.runner import Cell, run_cells
+from bayesirl.experiments.summary import account, read_result, write_result
+from bayesirl.fit.trips import fit_routes
+from bayesirl.inference.em import EM
+from bayesirl.planning.problem import Problem
+from bayesirl.results.scoring import Scorer
+from bayesirl.results.storage import to_tables
+
+COMPARED = "rbirl", "birl", "rbirl-paper", "gbirl-paper", "birl-paper"
+HELD_OUT, PLANTED, SUBSETS = 0.15, 0.1, 4
+SHARES = 0.0, 0.1, 0.2, 0.3, 0.4
+BETAS_SQUARED = 0.5, 1.0, 1.5, 2.0, 3.0, 4.0
+LEAST_TRIPS = 100
+# The paper's E-step, with an M-step that takes seconds where PolicyWalk takes many minutes.
+CLIMBING = EM(corrected=False, eta=0.5)
+
+
+class Setting(NamedTuple):
+    """One fit: `subset` 0 is all the training trips, and `beta_squared` 0 is the method's own."""
+
+    method: str
+    share: float = PLANTED
+    subset: int = 0
+    beta_squared: float = 0.0
+
+
+def run(
+    out: Path,
+    trips: Trips,
+    methods: Sequence[str] = COMPARED,
+    sample: int = 3000,
+    policy_walk: bool = False,
+    seed: int = 0,
+    scheduler: str | None = None,
+    workers: int | None = None,
+) -> str:
+    """Write the tables and plots to a folder, and return the tables.
+
+    Args:
+        sample: The most trips to use. 15% of them are held out, with none planted.
+        policy_walk: Whether the paper's methods use its PolicyWalk, or a gradient M-step.
+    """
+    trips.check_usable()
+    if min(len(trips), sample) < LEAST_TRIPS:
+        raise InputError(f"the experiment needs {LEAST_TRIPS} trips, not {min(len(trips), sample)}")
+    methods, order = checked(methods), np.random.default_rng(seed).permutation(len(trips))[:sample]
+    held, real = map(trips.take, np.split(order, [round(HELD_OUT * len(order))]))
+    settings = [Setting(method, share) for share in SHARES for method in methods]
+    settings += [Setting(method, subset=i + 1) for i in range(SUBSETS) for method in methods]
+    if "rbirl-paper" in methods:
+        settings += [Setting("rbirl-paper", beta_squared=b) for b in BETAS_SQUARED]
+    root = f"cells/routes-{_digest(trips.take(order))}/seed-{seed}"
+    cells = [
+        Cell(
+            f"{root}/{'-'.join(map(str, s))}" + "-walk" * (policy_walk and _uses_em(s.method)),
+            partial(_fit, real=real, held=held, setting=s, walk=policy_walk, seed=seed),
+        )
+        for s in settings
+    ]
+    run_cells(cells, out, scheduler, workers)
+
+    results = pd.DataFrame(settings).join(pd.DataFrame([read_result(out / c.name) for c in cells]))
+    results.drop(columns="nll").round(4).to_csv(out / "results.csv", index=False)
+    plot(results).savefig(out / "routes.png", dpi=80)
+    shares, subsets, betas = _parts(results)
+    main = shares[shares["share"] == PLANTED].set_index("method")
+    tables = {
+        "With 10% planted": main[["median_nll", "mean_nll", "log_prob", "log_prob_se", "auc"]],
+        "Held-out log_prob by the share planted": _wide(shares, "share", "log_prob"),
+        "AUC by the share planted": _wide(shares[shares["share"] > 0], "share", "auc"),
+        "AUC on four subsets": _wide(subsets, "subset", "auc"),
+    } | ({"AUC by β²": _wide(betas, "beta_squared", "auc")} if len(betas) else {})
+    return account({k: t.round(3) for k, t in tables.items()}, results, list(Setting._fields))
+
+
+def _uses_em(method: str) -> bool:
+    return "preset" in METHODS[method] and "inference" not in METHODS[method]
+
+
+def _digest(trips: Trips) -> str:
+    tables = to_tables(trips) | {"visits": trips.to_frame()}
+    return hashlib.sha256("".join(t.to_csv() for t in tables.values()).encode()).hexdigest()[:10]
+
+
+def _fit(out: Path, *, real: Trips, held: Trips, setting: Setting, walk: bool, seed: int) -> None:
+    # Planted trips are no shorter than most real ones, so that length alone tells little.
+    least = int(np.quantile([len(path) for path in real], 0.1))
+    if setting.subset:
+        real = real.take(np.arange(setting.subset - 1, len(real), SUBSETS))
+    simulator = TripSimulator(real.network, min_links=least, seed=seed + setting.subset)
+    trips, kinds = simulator.plant(real, setting.share)
+    options = METHODS[setting.method] | {"beta": setting.beta_squared**0.5 or None}
+    if _uses_em(setting.method) and not walk:
+        options["inference"] = CLIMBING
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        fitted = fit_routes(trips.network, trips, draws=100, seed=seed, **options)
+    # The paper judges a trip by the mean likelihood of its actions at α = 1, as BIRL does.
+    trusting = Scorer(fitted.tree["moves"].to_dataset(), "birl", 1.0)
+    nll = -np.log(trusting.score(Problem.of(held))["reliability"])
+    log_prob = fitted.score(held)["log_prob"]
+    result = {
+        "converged": fitted.converged,
+        "median_nll": nll.median(),
+        "mean_nll": nll.mean(),
+        "log_prob": log_prob.mean(),
+        "log_prob_se": log_prob.sem(),
+        "nll": nll.round(4).tolist(),
+    }
+    if setting.share:
+        result["auc"] = auc(fitted.trips["reliability"], kinds == "honest")
+        result["length_ratio_auc"] = auc(-length_ratio(trips), kinds == "honest")
+    write_result(out, result)
+
+
+def _parts(results: pd.DataFrame) -> tuple[pd.DataFrame, ...]:
+    subsets, betas = results["subset"] > 0, results["beta_squared"] > 0
+    return results[~subsets & ~betas], results[subsets], results[betas]
+
+
+def _wide(rows: pd.DataFrame, across: str, value: str) -> pd.DataFrame:
+    table = rows.set_index(["method", across])[value].unstack(sort=False)
+    if value == "auc":
+        table.loc["length ratio"] = rows.groupby(across)["length_ratio_auc"].first()
+    return table
+
+
+def plot(results: pd.DataFrame) -> Figure:
+    figure, (shares, subsets, betas) = Figure((11, 6), layout="constrained"), _parts(results)
+    panels = figure.subplot_mosaic("aabbcc;dddeee")
+    main = shares[shares["share"] == PLANTED]
+    bins = np.linspace(0, np.quantile(np.concatenate([*main["nll"]]), 0.99), 25)
+    for method, nll in zip(main["method"], main["nll"], strict=True):
+        counts = np.histogram(nll, bins)[0]
+        panels["a"].plot((bins[1:] + bins[:-1]) / 2, counts / len(nll), **style(method))
+    panels["a"].set(title="Figure 4a: held-out trips", xlabel="NLL at α = 1", ylabel="share")
+    for name, rows, across, value, title, label in (
+        ("b", betas, "beta_squared", "auc", "Figure 4b: AUC", "β²"),
+        ("c", subsets, "subset", "auc", "Figure 4c: AUC", "subset"),
+        ("d", shares, "share", "log_prob", "Held-out log-probability per trip", "share planted"),
+        ("e", shares[shares["share"] > 0], "share", "auc", "AUC", "share planted"),
+    ):
+        for method, values in _wide(rows, across, value).iterrows():
+            grey = {"color": "grey", "linestyle": ":", "label": method}
+            panels[name].plot(values, marker=".", **(style(method) if method in METHODS else grey))
+        panels[name].set(title=title, xlabel=label, xticks=rows[across].unique())
+    figure.legend(*panels["e"].get_legend_handles_labels(), loc="outside lower center", ncols=7)
+    return figure

@@ -1,0 +1,135 @@
+"""Pairs of episodes: how a run expects them to go, and which are most worth asking about."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from bayesirl.data.tables import read_table
+from bayesirl.envs.episodes import Episodes, ranges
+from bayesirl.envs.rankings import Rankings
+from bayesirl.errors import InputError
+from bayesirl.models.preferences import returns
+
+if TYPE_CHECKING:
+    from bayesirl.results.ranks import RankRun
+
+# Beyond this many pairs, a random sample of them is considered.
+CANDIDATES = 50_000
+
+
+def implied_pairs(rankings: Rankings) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of both items of every pair within a ranking."""
+    items = np.arange(len(rankings.episode))
+    later = rankings.first_item[1:][rankings.ranking] - items - 1
+    return np.repeat(items, later), ranges(items + 1, later)
+
+
+def pair_accuracy(rankings: Rankings, value: np.ndarray) -> float | None:
+    """The share of untied pairs that the items' values put in order; an equal pair counts half."""
+    first, second = implied_pairs(rankings)
+    better, lead = (
+        np.sign(rankings.rank[second] - rankings.rank[first]),
+        value[first] - value[second],
+    )
+    lead[np.isclose(value[first], value[second], rtol=1e-7, atol=1e-9)] = 0
+    return float(((1 + better * np.sign(lead)) / 2)[better != 0].mean()) if better.any() else None
+
+
+def calibration(run: "RankRun", rankings: Rankings, bins: int) -> pd.DataFrame:
+    """See `RankRun.calibration`."""
+    first, second = implied_pairs(rankings)
+    kept = np.random.default_rng(0).permutation(len(first))[:CANDIDATES]
+    first, second = first[kept], second[kept]
+    basis, variance = run.head.split(run.network.sums(rankings.episodes, rankings.spans))
+    mean, variance = returns(basis @ run.head.mean, variance, run.info["settings"]["likelihood"])
+    apart, lead = basis[first] - basis[second], mean[first] - mean[second]
+    spread = np.abs(np.vecdot(apart @ np.nan_to_num(run.head.covariance), apart))
+    spread += 0 if variance is None else variance[first] + variance[second]
+
+    alpha = np.ones(len(first))
+    if "raters" in run.tables:
+        known = run.raters["reliability"]
+        raters = np.take(rankings.raters or [""] * len(rankings), rankings.ranking[first])
+        alpha = known.reindex(raters).fillna(known.mean()).to_numpy()
+    nodes, weights = np.polynomial.hermite_e.hermegauss(61)
+    leads = alpha[:, None] * (np.abs(lead)[:, None] + np.sqrt(spread)[:, None] * nodes)
+    stated = expit(leads - _threshold(run)) @ weights / weights.sum()
+    won = np.where(lead < 0, -1, 1) * (rankings.rank[second] - rankings.rank[first]) > 0
+    # With no favourite, either side stands in for one half of the time.
+    won = np.where(lead == 0, (rankings.rank[first] != rankings.rank[second]) / 2, won)
+
+    pairs = pd.DataFrame({"stated": stated, "observed": won, "se": stated * (1 - stated)})
+    groups = pairs.groupby(np.minimum(stated * bins // 1, bins - 1))
+    table = groups.mean().assign(pairs=groups.size()).reset_index(drop=True)
+    return table.assign(se=np.sqrt(table["se"] / table["pairs"]))
+
+
+def suggest(run: "RankRun", episodes: Episodes, count: int, among: Any, seed: int) -> pd.DataFrame:
+    """See `RankRun.suggest`."""
+    if count < 1:
+        raise InputError(f"there must be at least one pair to suggest, not {count}")
+    ids = np.array(episodes.ids, object)
+    first, second = _candidates(episodes, among, np.random.default_rng(seed))
+    asked = set(run.tables["rankings"]["order"])
+    fresh = [
+        asked.isdisjoint((f"{a} > {b}", f"{b} > {a}", f"{a} = {b}", f"{b} = {a}"))
+        for a, b in zip(ids[first], ids[second], strict=True)
+    ]
+    if not any(fresh):
+        raise InputError("there is no pair of these episodes that has not been ranked")
+    first, second = first[fresh], second[fresh]
+
+    basis, variance = run.head.split(run.network.sums(episodes, episodes.spans))
+    mean, variance = returns(basis @ run.head.mean, variance, run.info["settings"]["likelihood"])
+    apart, lead = basis[first] - basis[second], mean[first] - mean[second]
+    noise = 0 if variance is None else variance[first] + variance[second]
+    covariance = run.head.covariance.copy()
+    doubt = np.abs(np.vecdot(apart @ covariance, apart))
+    chance = expit((lead - _threshold(run)) * _flattening(noise + doubt))
+
+    rows, open_ = [], np.ones(len(first), bool)
+    for _ in range(min(count, len(first))):
+        both = _flattening(noise + doubt)
+        # An answer's Fisher information about the lead, averaged over the lead's posterior.
+        precision = _flattening(noise) * both * expit(both * lead) * expit(-both * lead)
+        best = int(np.argmax(np.where(open_, precision * doubt, -np.inf)))
+        rows.append((best, np.log1p(precision[best] * doubt[best]) / 2))
+        # What that answer will teach, so that the next pair asks something else.
+        step = (
+            covariance
+            @ apart[best]
+            * (precision[best] / (1 + precision[best] * doubt[best])) ** 0.5
+        )
+        covariance -= np.outer(step, step)
+        doubt, open_[best] = np.maximum(doubt - (apart @ step) ** 2, 0), False
+    chosen, information = map(np.array, zip(*rows, strict=True))
+    columns = {"first": ids[first[chosen]], "second": ids[second[chosen]]}
+    return pd.DataFrame(columns | {"p_first": chance[chosen], "information": information})
+
+
+def _flattening(variance: Any) -> Any:
+    """E[sigmoid(x)] is close to the sigmoid of this times the mean of a Gaussian x."""
+    return (1 + np.pi * variance / 8) ** -0.5
+
+
+def _threshold(run: "RankRun") -> float:
+    return float(np.mean(run.tree["posterior"].get("threshold", 0.0)))
+
+
+def _candidates(episodes: Episodes, among: Any, rng: np.random.Generator) -> np.ndarray:
+    """[2, pairs], positions of distinct pairs of distinct episodes."""
+    size = len(episodes)
+    if among is not None:
+        table = read_table(among, ("first", "second"), "the candidates")
+        index = pd.Index(episodes.ids)
+        pairs = np.array([index.get_indexer(table.ids(side)) for side in ("first", "second")])
+        for side, positions in zip(("first", "second"), pairs, strict=True):
+            table.refuse(positions < 0, side, "is not among the episodes")
+    elif size * (size - 1) <= 2 * CANDIDATES:
+        pairs = np.array(np.triu_indices(size, 1))
+    else:
+        pairs = rng.integers(size, size=(2, CANDIDATES))
+    pairs = pairs[:, np.unique(np.sort(pairs, axis=0), axis=1, return_index=True)[1]]
+    return pairs[:, pairs[0] != pairs[1]]

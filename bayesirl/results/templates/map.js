@@ -1,0 +1,101 @@
+const links = JSON.parse(document.getElementById("links").textContent);
+const [canvas, tip, choice] = ["map", "tip", "layer"].map((id) => document.getElementById(id));
+const pen = canvas.getContext("2d");
+const extent = [0, 1].map((i) => links.ends.reduce((most, e) => Math.max(most, e[i], e[i + 2]), 1));
+const typical = links.ends.map(([x, y, u, v]) => Math.hypot(u - x, v - y)).sort((a, b) => a - b)[links.ends.length >> 1];
+let view, width, hovered = -1;
+
+function reset() {
+  const [w, h] = [canvas.clientWidth, canvas.clientHeight];
+  const scale = 0.94 * Math.min(w / extent[0], h / extent[1]);
+  view = { scale, x: (w - scale * extent[0]) / 2, y: (h + scale * extent[1]) / 2 };
+  draw();
+}
+
+// A link is drawn to its right, so that both directions of a street show.
+function onScreen(link) {
+  const [x, y, u, v] = links.ends[link];
+  const shift = (0.6 * width) / (Math.hypot(u - x, v - y) || 1);
+  const [left, top] = [view.x + shift * (v - y), view.y + shift * (u - x)];
+  return [left + view.scale * x, top - view.scale * y, left + view.scale * u, top - view.scale * v];
+}
+
+function stroke(chosen, colour, thickness) {
+  pen.beginPath();
+  for (const [x, y, u, v] of chosen.map(onScreen)) {
+    pen.moveTo(x, y);
+    pen.lineTo(u, v);
+  }
+  Object.assign(pen, { strokeStyle: colour, lineWidth: thickness, lineCap: "round" });
+  pen.stroke();
+}
+
+function draw() {
+  const { palette, shade, limits } = links.layers[choice.value];
+  canvas.width = canvas.clientWidth * devicePixelRatio;
+  canvas.height = canvas.clientHeight * devicePixelRatio;
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  width = Math.min(Math.max((typical * view.scale) / 10, 1), 6);
+  const groups = palette.map(() => []);
+  shade.forEach((level, link) => groups[level].push(link));
+  groups.forEach((group, level) => stroke(group, palette[level], width));
+  if (hovered >= 0) stroke([hovered], "#e0261b", width + 2);
+  document.getElementById("ramp").style.background = `linear-gradient(to right, ${palette})`;
+  document.getElementById("low").textContent = `≤ ${limits[0]}`;
+  document.getElementById("high").textContent = `≥ ${limits[1]}`;
+}
+
+function zoom(factor, x = canvas.clientWidth / 2, y = canvas.clientHeight / 2) {
+  view = { scale: view.scale * factor, x: x + (view.x - x) * factor, y: y + (view.y - y) * factor };
+  draw();
+}
+
+function nearest(px, py) {
+  let [best, least] = [-1, 12];
+  for (let link = 0; link < links.ends.length; link++) {
+    const [x, y, u, v] = onScreen(link);
+    const along = ((px - x) * (u - x) + (py - y) * (v - y)) / ((u - x) ** 2 + (v - y) ** 2 || 1);
+    const t = Math.min(Math.max(along, 0), 1);
+    const distance = Math.hypot(x + t * (u - x) - px, y + t * (v - y) - py);
+    if (distance < least) [best, least] = [link, distance];
+  }
+  return best;
+}
+
+function hover(link, x, y) {
+  tip.hidden = link < 0;
+  if (link >= 0) {
+    const [mean, lower, upper] = links.cost[link].map((value) => value.toFixed(2));
+    tip.textContent = [
+      `${links.name[link]} link ${links.id[link]}`.trim(),
+      `cost ${mean} (90% interval ${lower} to ${upper})`,
+      `driven in ${links.trips[link]} trips`,
+    ].join("\n");
+    tip.style.left = `${Math.max(Math.min(x + 14, canvas.clientWidth - tip.offsetWidth), 0)}px`;
+    tip.style.top = `${y + 14}px`;
+  }
+  if (link !== hovered) {
+    hovered = link;
+    draw();
+  }
+}
+
+canvas.onpointerdown = canvas.onpointermove = (event) => {
+  if (!event.buttons || event.type === "pointerdown") {
+    return hover(nearest(event.offsetX, event.offsetY), event.offsetX, event.offsetY);
+  }
+  tip.hidden = true;
+  view.x += event.movementX;
+  view.y += event.movementY;
+  draw();
+};
+canvas.onmouseleave = () => hover(-1);
+canvas.onwheel = (event) => {
+  event.preventDefault();
+  zoom(event.deltaY < 0 ? 1.25 : 0.8, event.offsetX, event.offsetY);
+};
+document.getElementById("closer").onclick = () => zoom(1.6);
+document.getElementById("farther").onclick = () => zoom(1 / 1.6);
+document.getElementById("whole").onclick = window.onresize = reset;
+choice.onchange = draw;
+reset();
