@@ -36,3 +36,9 @@ def city():
 @pytest.fixture(scope="session")
 def city_run(city):
     return bi.fit_routes(city[0], city[2], draws=400)
+
+
+@pytest.fixture(scope="session")
+def trusting_run(city):
+    """BIRL, on the same trips in another order."""
+    return bi.fit_routes(city[0], city[2].take(range(240)[::-1]), model="birl", draws=400)

@@ -1,7 +1,9 @@
 import io
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -47,6 +49,11 @@ def test_fit_then_score_in_another_process(files, city, city_run):
     assert list(table["trip"]) == ["broken", *city[2].ids]
     assert list(table["reliability"][1:]) == pytest.approx(list(tables["trips"]["reliability"]))
 
+    plan = command("routes plan run --from 0-1 --to 14-15 --risk 0.9", files)
+    route = pd.read_csv(io.StringIO(plan.stdout))
+    assert list(route["link"]) == bi.load(files / "run").plan("0-1", "14-15", 0.9).links
+    assert "is the cheapest with probability" in plan.stderr
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
@@ -56,9 +63,20 @@ def test_fit_then_score_in_another_process(files, city, city_run):
         ("routes fit links.csv trips.csv --out links.csv", "links.csv is a file"),
         ("routes fit links.csv trips.csv --out run --model irl", "'irl' is not one of"),
         ("routes score . trips.csv", "is not a run"),
+        ("routes fit links.csv trips.csv --out run --model birl --beta 2", "BIRL has no β"),
+        ("routes score saved/routes nodes.csv", "nodes.csv: no column named"),
+        ("routes plan saved/routes --from x --to y", "link 'x' is not in the network"),
+        ("routes plan saved/routes --from x --to y --risk 95", "such as 0.95"),
+        ("ranks suggest saved/ranks episodes.csv", "lack the feature 'x'"),
+        ("compare saved/routes saved/ranks", "holds a ranks run"),
+        ("experiment gridworld --out run --method irl", "method cannot be 'irl'"),
+        ("experiment routes links.csv nodes.csv --out run", "nodes.csv: no column named"),
     ],
 )
-def test_bad_input_exits_with_2_and_one_message(files, arguments, message):
+def test_bad_input_exits_with_2_and_one_message_before_jax_loads(files, arguments, message):
+    shutil.copytree(Path(__file__).parent / "saved/format-1", files / "saved")
+    (files / "episodes.csv").write_text("episode,y\na,1\n")
+    (files / "jax.py").write_text("raise SystemExit('JAX takes seconds to load')")
     done = command(arguments, files)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr and "Traceback" not in done.stderr

@@ -13,7 +13,7 @@ from helpers import command
 
 import bayesirl as bi
 from bayesirl.envs import make_task
-from bayesirl.experiments import control, control_cells, control_summary, runner
+from bayesirl.experiments import control, control_cells, control_summary, runner, summary
 
 
 @pytest.fixture
@@ -138,5 +138,5 @@ def test_a_budget_too_small_to_end_an_episode_still_has_a_plot():
 
 def test_an_interval_is_students():
     # t(0.95, 2) = 2.920, and the standard error is 100/√3.
-    assert control_summary.interval(pd.Series([100, 200, np.nan, 300])) == "200 ± 169"
-    assert control_summary.interval(pd.Series([0.5]), 2) == "0.50"
+    assert summary.interval(pd.Series([100, 200, np.nan, 300])) == "200 ± 169"
+    assert summary.interval(pd.Series([0.5]), 2) == "0.50"

@@ -89,10 +89,10 @@ def _fit(out: Path, *, size: int, trips: int, method: str, seed: int) -> None:
     }
     if "em" in fitted.tree:
         result["auc_by_iteration"] = [
-            auc(row, good) for row in fitted.tree["em/reliability"].values
+            auc(row, good) for row in fitted.tree["em"].dataset["reliability"]
         ]
     if method == "rbirl-paper":
-        iterations = fitted.tree["em/variational_iterations"].values
+        iterations = fitted.tree["em"].dataset["variational_iterations"].values
         result |= {
             "samples_within_10%": fitted.samples_needed(0.1, seed).mean(),
             "samples_within_25%": fitted.samples_needed(0.25, seed).mean(),

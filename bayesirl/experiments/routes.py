@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -107,7 +107,7 @@ def _fit(out: Path, *, real: Trips, held: Trips, setting: Setting, walk: bool, s
         real = real.take(np.arange(setting.subset - 1, len(real), SUBSETS))
     simulator = TripSimulator(real.network, min_links=least, seed=seed + setting.subset)
     trips, kinds = simulator.plant(real, setting.share)
-    options = METHODS[setting.method] | {"beta": setting.beta_squared**0.5 or None}
+    options: dict[str, Any] = METHODS[setting.method] | {"beta": setting.beta_squared**0.5 or None}
     if _uses_em(setting.method) and not walk:
         options["inference"] = CLIMBING
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

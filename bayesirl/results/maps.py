@@ -73,7 +73,7 @@ def plot_route(run: "RouteRun", *routes: "Route", axes: Axes | None = None) -> A
     for i, (route, path) in enumerate(zip(routes, paths, strict=True)):
         label = f"mean cost {route.costs.mean():.1f}, sd {route.costs.std():.1f}"
         _draw(axes, run.layout[path], f"C{i}", max(5 - 2.5 * i, 1.5), label)
-    axes.legend(frameon=False, fontsize="small")
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), frameon=False, fontsize="small")
     return _among_streets(axes, run, np.concatenate(paths))
 
 

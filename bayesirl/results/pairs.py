@@ -1,5 +1,7 @@
 """Pairs of episodes: how a run expects them to go, and which are most worth asking about."""
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -61,7 +63,7 @@ def calibration(run: "RankRun", rankings: Rankings, bins: int) -> pd.DataFrame:
     won = np.where(lead == 0, (rankings.rank[first] != rankings.rank[second]) / 2, won)
 
     pairs = pd.DataFrame({"stated": stated, "observed": won, "se": stated * (1 - stated)})
-    groups = pairs.groupby(np.minimum(stated * bins // 1, bins - 1))
+    groups = pairs.groupby((pairs["stated"].round(6).rank(method="min") - 1) * bins // len(pairs))
     table = groups.mean().assign(pairs=groups.size()).reset_index(drop=True)
     return table.assign(se=np.sqrt(table["se"] / table["pairs"]))
 
@@ -85,28 +87,38 @@ def suggest(run: "RankRun", episodes: Episodes, count: int, among: Any, seed: in
     mean, variance = returns(basis @ run.head.mean, variance, run.info["settings"]["likelihood"])
     apart, lead = basis[first] - basis[second], mean[first] - mean[second]
     noise = 0 if variance is None else variance[first] + variance[second]
-    covariance = run.head.covariance.copy()
-    doubt = np.abs(np.vecdot(apart @ covariance, apart))
+    doubt = np.abs(np.vecdot(apart @ run.head.covariance, apart))
     chance = expit((lead - _threshold(run)) * _flattening(noise + doubt))
+    spread = np.linalg.qr(basis - basis.mean(0), mode="r").T
+    picks = _most_telling(apart, lead, noise, run.head.covariance, spread)
+    chosen, gain = map(np.array, zip(*islice(picks, count), strict=True))
+    columns = {"first": ids[first[chosen]], "second": ids[second[chosen]]}
+    return pd.DataFrame(columns | {"p_first": chance[chosen], "gain": gain})
 
-    rows, open_ = [], np.ones(len(first), bool)
-    for _ in range(min(count, len(first))):
+
+def _most_telling(
+    apart: np.ndarray, lead: np.ndarray, noise: Any, covariance: np.ndarray, spread: np.ndarray
+) -> Iterator[tuple[int, float]]:
+    """Each pair in turn that takes most from the variance of weights @ `spread`, and that share.
+
+    The pairs with the most information about the weights would be a poor choice: they are of a few
+    extreme episodes, and can teach an MLP less than random pairs do.
+    """
+    doubt, reach = np.abs(np.vecdot(apart @ covariance, apart)), apart @ (covariance @ spread)
+    total = max(np.sum(covariance @ spread * spread), 1e-300)
+    taken = np.zeros(len(apart), bool)
+    while not taken.all():
         both = _flattening(noise + doubt)
         # An answer's Fisher information about the lead, averaged over the lead's posterior.
         precision = _flattening(noise) * both * expit(both * lead) * expit(-both * lead)
-        best = int(np.argmax(np.where(open_, precision * doubt, -np.inf)))
-        rows.append((best, np.log1p(precision[best] * doubt[best]) / 2))
-        # What that answer will teach, so that the next pair asks something else.
-        step = (
-            covariance
-            @ apart[best]
-            * (precision[best] / (1 + precision[best] * doubt[best])) ** 0.5
-        )
-        covariance -= np.outer(step, step)
-        doubt, open_[best] = np.maximum(doubt - (apart @ step) ** 2, 0), False
-    chosen, information = map(np.array, zip(*rows, strict=True))
-    columns = {"first": ids[first[chosen]], "second": ids[second[chosen]]}
-    return pd.DataFrame(columns | {"p_first": chance[chosen], "information": information})
+        weight = precision / (1 + precision * doubt)
+        gain = np.where(taken, -1, weight * np.vecdot(reach, reach) / total)
+        yield (best := int(gain.argmax())), gain[best]
+        # The posterior as that answer will leave it, so that the next pair asks something else.
+        step = covariance @ apart[best] * weight[best] ** 0.5
+        covariance, moved = covariance - np.outer(step, step), apart @ step
+        reach -= np.outer(moved, step @ spread)
+        doubt, taken[best] = np.maximum(doubt - moved**2, 0), True
 
 
 def _flattening(variance: Any) -> Any:
@@ -115,7 +127,7 @@ def _flattening(variance: Any) -> Any:
 
 
 def _threshold(run: "RankRun") -> float:
-    return float(np.mean(run.tree["posterior"].get("threshold", 0.0)))
+    return float(np.mean(run.tree["posterior"].dataset.get("threshold", 0.0)))
 
 
 def _candidates(episodes: Episodes, among: Any, rng: np.random.Generator) -> np.ndarray:

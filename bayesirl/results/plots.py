@@ -46,15 +46,19 @@ def plot_reliability(table: pd.DataFrame, axes: Axes | None = None, most: int = 
 def plot_predictive_check(check: pd.DataFrame, axes: Axes | None = None) -> Axes:
     """Draw `run.predictive_check()`."""
     axes, x = axes or new_axes(), np.arange(len(check))
-    label = "the model's 90% interval"
-    axes.vlines(x, check["lower"], check["upper"], color="#9ecae1", linewidth=16, label=label)
-    axes.plot(x, check["mean"], "_", color="C0", markersize=16)
+    label = "model, 90%"
+    axes.vlines(x, check["lower"], check["upper"], color="#9ecae1", linewidth=10, label=label)
+    axes.plot(x, check["mean"], "_", color="C0", markersize=10)
     axes.plot(x, check["observed"], "o", color="black", markersize=4, label="observed")
-    axes.set_xticks(x, [f"{100 * edge:g}%" for edge in check.index])
+    axes.set_xticks(x, [f"{100 * edge:g}%" for _, edge in check.index])
+    axes.axvline(x.mean(), color="grey", linewidth=0.8)
+    top = axes.secondary_xaxis("top")
+    top.set_xticks(x.reshape(2, -1).mean(1), ["all choices", "choices after an odd one"])
+    top.tick_params(length=0)
     axes.set_yscale("symlog", linthresh=1, linscale=0.3)
     axes.yaxis.set_major_formatter("{x:,.0f}")
-    axes.set(xlabel="to which a reliable agent gives under", ylabel="choices", ylim=(-0.3, None))
-    axes.legend(frameon=False)
+    axes.set(xlabel="to which a reliable agent gives under", ylabel="count", ylim=(-0.3, None))
+    axes.legend(frameon=False, loc="upper left", fontsize="small")
     return axes
 
 

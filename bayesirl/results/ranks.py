@@ -123,8 +123,9 @@ class RankRun(Run):
     ) -> pd.DataFrame:
         """The pairs of these episodes that are most worth asking about next, the best first.
 
-        Each has the most `information` about the reward, in nats, given those above it. Pairs that
-        noise would decide have little. `p_first` is about the chance that `first` wins.
+        `gain` is the share of the posterior variance of these episodes' returns that its answer
+        should remove, given those above it. Pairs that noise would decide, or whose winner is
+        plain, have little. `p_first` is about the chance that `first` wins.
 
         Args:
             among: A table `first,second` of the pairs that can be asked; by default any. Those

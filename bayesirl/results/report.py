@@ -66,7 +66,7 @@ def _roads(run: "RouteRun") -> dict[str, Any]:
     worst = run.trips.nsmallest(DRAWN, "reliability")
     choices, links = run.explain(*worst.index), run.network.links
     names = links["name"].fillna("") if "name" in links else pd.Series("", links.index)
-    driven = np.bincount(np.concatenate([*map(np.unique, run.data)]), minlength=len(links))  # type: ignore[call-overload]
+    driven = np.bincount(np.concatenate([*map(np.unique, run.data)]), minlength=len(links))  # type: ignore[arg-type]
     return {
         "map": _map(run, names, driven),
         "schematic": run.network.segments is None,

@@ -83,7 +83,9 @@ class Run(ABC):
     def summary(self, variable: str) -> pd.DataFrame:
         """The posterior mean, sd and central 90% interval of each element of a variable."""
         values, over = self.tree["posterior"][variable].astype(float), ["chain", "draw"]
-        lower, upper = (values.quantile(p, over).drop_vars("quantile") for p in (0.05, 0.95))
+        lower, upper = (
+            values.quantile(p, over, skipna=False).drop_vars("quantile") for p in (0.05, 0.95)
+        )
         columns = {
             "mean": values.mean(over),
             "sd": values.std(over),

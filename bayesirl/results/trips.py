@@ -44,9 +44,9 @@ class TripRun(Run):
         return self.tables["trips"].copy()
 
     @cached_property
-    def moves(self) -> Moves:
-        """About 200 posterior draws [sample, move] of what each turn, or action, is worth."""
-        return Moves(*(self.tree["moves"][name].values.astype(float) for name in Moves._fields))
+    def moves(self) -> Any:
+        """`Moves` with about 200 posterior draws [sample, move] for each turn or action."""
+        return Moves._make(self._scorer.draws[name].values.astype(float) for name in Moves._fields)
 
     @property
     def drivers(self) -> pd.DataFrame:
@@ -63,11 +63,12 @@ class TripRun(Run):
 
         Counts the choices to which a reliable agent gives under some probabilities: as `observed`,
         and the `mean` and 90% interval over replications at the same decisions, each with a
-        posterior draw of the rewards and of every reliability.
+        posterior draw of the rewards and of every reliability. It counts again among the choices
+        that follow one under 5% in their trip, to show whether odd choices come together.
         """
         sample = self.data.take(np.random.default_rng(seed).permutation(len(self.data))[:trips])
-        per = self.info["settings"]["per"]
-        return turns.predictive_check(sample, self._scorer, self.moves, per, draws, seed)
+        problem = Problem.of(sample, self.info["settings"]["per"])
+        return turns.predictive_check(problem, self._scorer, draws, seed)
 
     def check_e_step(self, groups: int = 24, draws: int = 4000, seed: int = 0) -> pd.DataFrame:
         """Set the E-step beside NUTS and quadrature, at the posterior mean of the rewards.

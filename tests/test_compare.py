@@ -1,0 +1,96 @@
+import io
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from helpers import command
+from scipy import stats
+
+import bayesirl as bi
+from bayesirl.envs import RewardField
+from bayesirl.results.comparison import leave_one_out
+
+
+def with_log_likelihood(run, values):
+    tree = run.tree.copy()
+    coords = {"trip": run.trips.index[: values.shape[1]]}
+    tree["log_likelihood"] = xr.Dataset(
+        {"actions": (("chain", "draw", "trip"), values[None])}, coords
+    )
+    return replace(run, tree=tree)
+
+
+def test_loo_matches_a_closed_form_and_flags_an_outlier(city_run):
+    # Points from N(mean, 1) under a flat prior, the last with a tenth of that sd.
+    rng, sd = np.random.default_rng(0), np.append(np.ones(19), 0.03)
+    y, weight = rng.normal(size=20), sd**-2
+    mean = rng.normal(y @ weight / weight.sum(), weight.sum() ** -0.5, (4000, 1))
+    certain = np.zeros((4000, 1))
+    found = leave_one_out(
+        with_log_likelihood(city_run, np.hstack([stats.norm.logpdf(y, mean, sd), certain]))
+    )
+    rest = weight.sum() - weight
+    exact = stats.norm.logpdf(y, (y @ weight - y * weight) / rest, np.sqrt(sd**2 + 1 / rest))
+    error = stats.norm.logpdf(y, mean, sd).std(0) / 4000**0.5
+    assert (np.abs(found["elpd"][:20] - exact) < 4 * error + 1e-5)[:19].all()
+    assert list(np.flatnonzero(found["high_k"])) == [19]
+    assert found["elpd"].iloc[20] == pytest.approx(0, abs=1e-9)
+
+
+def test_the_robust_model_wins_on_bad_trips(city_run, trusting_run, tmp_path):
+    trusting_run.save(tmp_path / "birl")
+    city_run.save(tmp_path / "=rbirl")
+    done = command("compare birl =rbirl", tmp_path)
+    table = pd.read_csv(io.StringIO(done.stdout), index_col="run")
+    assert list(table.index) == ["'=rbirl", "birl"] and list(table["rank"]) == [1, 2]
+    gain = leave_one_out(city_run)["elpd"] - leave_one_out(trusting_run)["elpd"]
+    assert table.loc["birl", "elpd_diff"] == pytest.approx(gain.sum(), abs=0.01)
+    assert (
+        gain.sum() > 2 * table.loc["birl", "dse"] == pytest.approx(2 * 240 * gain.sem(), rel=0.01)
+    )
+    # One bad trip can move BIRL's whole posterior.
+    assert not table.loc["birl", "reliable"]
+    assert "birl is unreliable: Pareto k̂ is too high" in done.stderr
+
+
+def test_other_trips_are_refused_even_under_the_same_ids(city_run):
+    visits = city_run.tables["visits"]
+    for changed in visits[1:], visits.assign(link=np.roll(visits["link"], 1)):
+        other = replace(city_run, tables=city_run.tables | {"visits": changed})
+        with pytest.raises(bi.InputError, match=r"different data.*such as '0'"):
+            bi.compare([city_run, other])
+    with pytest.raises(bi.InputError, match="two different runs"):
+        bi.compare([city_run])
+
+
+def test_a_fit_that_did_not_converge_is_not_reliable(city_run):
+    failed = replace(city_run, info=city_run.info | {"convergence": {"converged": False}})
+    row = bi.compare({"good": city_run, "bad": failed}).loc["bad"]
+    assert not row["reliable"] and "did not converge" in row["warning"]
+
+
+def test_rankings_must_be_the_same_whole_and_have_a_posterior(city_run):
+    episodes = RewardField().episodes(60)
+    pairs = RewardField().pairs(episodes, 200)
+    run = bi.fit_ranks(episodes, pairs, model="t-rex", reward="linear")
+
+    def changed(rankings=run.tables["rankings"], **settings):
+        info = json.loads(json.dumps(run.info))
+        info["settings"] |= settings
+        return replace(run, info=info, tables=run.tables | {"rankings": rankings})
+
+    table = bi.compare({"linear": run, "mlp": changed(reward="mlp")})
+    assert table["reliable"].to_dict() == {"linear": True, "mlp": False}
+    assert 1 < table["p_loo"].iloc[0] < 3  # Two weights.
+    rankings = run.tables["rankings"]
+    for other, message in (
+        (changed(rankings.assign(order=rankings["order"].str.replace(">", "="))), "different data"),
+        (changed(rankings.set_axis(pairs.snippets(200).ids)), "snippets"),
+        (changed(inference="point"), "needs a posterior"),
+        (city_run, "is a routes run"),
+    ):
+        with pytest.raises(bi.InputError, match=message):
+            bi.compare([run, other])
