@@ -85,7 +85,10 @@ def test_rankings_must_be_the_same_whole_and_have_a_posterior(city_run):
     table = bi.compare({"linear": run, "mlp": changed(reward="mlp")})
     assert table["reliable"].to_dict() == {"linear": True, "mlp": False}
     assert 1 < table["p_loo"].iloc[0] < 3  # Two weights.
+    backwards = bi.fit_ranks(episodes, pairs.take(range(200)[::-1]), model="t-rex", reward="linear")
     rankings = run.tables["rankings"]
+    backwards.tables["rankings"].index = rankings.index
+    assert bi.compare([run, backwards])["dse"].max() < 0.1
     for other, message in (
         (changed(rankings.assign(order=rankings["order"].str.replace(">", "="))), "different data"),
         (changed(rankings.set_axis(pairs.snippets(200).ids)), "snippets"),

@@ -54,6 +54,9 @@ def test_hopper_from_checkpoints_to_a_policy_and_its_value(briefly, tmp_path):
     assert value["cvar"] <= value["var"] < value["mean"]
     done = command("policy train fit-gr-irl/run hopper --out gr-irl/policy.npz", cells)
     assert done.returncode == 2 and "must be a new file" in done.stderr
+    done = command("policy train fit-gr-irl/run hopper --out new.npz --steps 1", cells)
+    assert "Its true return is" in done.stdout
+    assert bi.Policy.load(cells / "new.npz").scaler.mean.any()
 
 
 def test_breakout_with_a_cnn_reward_and_a_policy_on_its_ram(briefly, tmp_path):

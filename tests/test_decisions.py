@@ -16,6 +16,7 @@ from scipy import special
 
 import bayesirl as bi
 from bayesirl.envs import Demonstrations, Rankings, TabularMDP
+from bayesirl.planning import best_route
 from bayesirl.planning.best_route import plan_route
 
 seeds = st.integers(0, 10_000)
@@ -44,6 +45,19 @@ def test_a_route_has_the_least_cvar_of_all_simple_paths(seed, risk):
     assert route.p_best == np.mean(own <= everything.min(0))
     assert list(route.table.iloc[-1][["lower", "upper"]]) == pytest.approx(
         np.quantile(own, [0.05, 0.95])
+    )
+
+
+def test_the_search_for_large_networks_comes_close_to_the_exact_one(monkeypatch):
+    network, mean = bi.envs.make_city(6)
+    rng = np.random.default_rng(0)
+    sd = rng.uniform(0, 3, network.n_links) * (mean < 2.5)
+    costs = np.abs(rng.normal(mean, sd, (50, network.n_links)))[:, network.to_link]
+    trip = network, costs, network.position("0-1"), network.position("34-35")
+    exact, bold = plan_route(*trip, 0.9), plan_route(*trip, 0)
+    monkeypatch.setattr(best_route, "MOST_EXACT", 0)
+    assert (
+        exact.cvar <= plan_route(*trip, 0.9).cvar < 1.02 * exact.cvar < worst_mean(bold.costs, 0.9)
     )
 
 

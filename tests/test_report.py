@@ -8,7 +8,9 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import path_log_prob
+from helpers import path_log_prob, random_network
+from hypothesis import given
+from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from scipy import spatial
 
@@ -121,6 +123,14 @@ def test_a_schematic_has_the_shape_of_the_city():
     city = make_city(8)[0]
     bare = RoadNetwork(city.links[["length"]], city.turns)
     assert spatial.procrustes(layout(bare)[:, 0], city.segments[:, 0])[2] < 0.02
+
+
+@given(st.integers(0, 10_000), st.integers(1, 12))
+def test_any_network_has_a_schematic_whose_turns_meet(seed, nodes):
+    network = random_network(np.random.default_rng(seed), nodes, 8)
+    ends = layout(network)
+    assert np.isfinite(ends).all()
+    np.testing.assert_array_equal(ends[network.from_link, 1], ends[network.to_link, 0])
 
 
 def test_the_turns_of_a_trip_multiply_to_its_probability(city, city_run):

@@ -165,3 +165,11 @@ def test_readers_import_neither_jax_nor_networkx():
         "assert not {'jax', 'networkx'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_row_of_totals_is_refused_and_an_id_of_that_name_is_not(tmp_path):
+    (file := tmp_path / "links.csv").write_text("link;length\na;1,5\nb;2\nTotal;3,5\n")
+    with pytest.raises(InputError, match="row 4: this is a row of totals"):
+        read_table(file)
+    file.write_text("link;length\na;1,5\nb;2\nTotal;4\n")
+    assert len(read_table(file)) == 3

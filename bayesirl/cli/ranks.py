@@ -146,7 +146,8 @@ def suggest(
     from bayesirl.data.tables import write_table
 
     read = bi.read_episodes(episodes)
-    write_table(_suited_to(read, episodes, run).suggest(read, count, among, seed), sys.stdout)
+    pairs = _suited_to(read, episodes, run).suggest(read, count, among, seed)
+    write_table(pairs.round(5), sys.stdout)
 
 
 def _suited_to(episodes: "Episodes", source: str, run: Path) -> "RankRun":

@@ -22,6 +22,7 @@ Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 MISSING = ("", "-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null")
+TOTAL = r"(grand )?(totals?|sum):?"
 HEADER_WITHIN = 50  # lines
 
 
@@ -282,7 +283,18 @@ def _tidy(table: Table) -> Table:
     table = replace(table, frame=frame).take(filled[:, ~unnamed].any(axis=1))
     if not len(table):
         raise table.error("there are no rows of data")
+    _refuse_totals(table)
     return table
+
+
+def _refuse_totals(table: Table) -> None:
+    """A last row that is called a total, and adds up, would otherwise be a link or an episode."""
+    last = table.frame.iloc[-1].dropna()
+    if len(table) > 2 and any(re.fullmatch(TOTAL, str(cell), re.I) for cell in last):
+        for column in last.index:
+            *rest, total = table.try_numbers(column)[0]
+            if total and np.isclose(np.nansum(rest), total, rtol=1e-3):
+                raise table.error("this is a row of totals; remove it", len(table) - 1)
 
 
 def write_table(frame: pd.DataFrame, target: str | os.PathLike[str] | IO[str]) -> None:

@@ -8,7 +8,11 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from bayesirl.envs.network import RoadNetwork
-from bayesirl.planning.risk import cvar, maximise_cvar
+from bayesirl.planning.risk import cvar, maximise_cvar, tail_weights
+
+ROUNDS = 60
+# With more turns than this in contention, the integer programme can take many minutes.
+MOST_EXACT = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,16 +65,28 @@ def plan_route(
 
 
 def _safest_path(
-    network: RoadNetwork, costs: np.ndarray, known: np.ndarray, risk: float
+    network: RoadNetwork, costs: np.ndarray, path: np.ndarray, risk: float
 ) -> np.ndarray:
-    """A unit of flow in whole numbers, over the turns that could be on a path to beat `known`."""
-    total, ends = costs[:, network.find_turns(known[:-1], known[1:])].sum(1), known[[0, -1]]
-    to_beat, usable = -cvar(-total, risk), np.ones(network.n_turns, bool)
-    # A path's CVaR is at least its mean cost over any large enough share of the draws.
-    for draws in slice(None), total >= np.quantile(total, risk, method="lower"):
-        graph = network.graph(mean := costs[draws].mean(0))
+    """Play the cheapest paths against the dearest draws, and then settle what is left exactly."""
+    ends, tail = path[[0, -1]], tail_weights(len(costs), risk)[::-1]
+    totals, paths, weights = [], [], np.zeros(len(costs))
+    for _ in range(ROUNDS):
+        paths.append(path)
+        totals.append(costs[:, network.find_turns(path[:-1], path[1:])].sum(1))
+        weights[np.argsort(np.sum(totals, axis=0))] += tail
+        path = network.cheapest_path(weights @ costs, *ends)
+    cvars = np.sort(totals) @ tail
+
+    # CVaR is the most of such weighted means, so a turn that is dear by one is on no better path.
+    usable = np.ones(network.n_turns, bool)
+    for mean in costs.mean(0), weights @ costs / ROUNDS:
+        graph = network.graph(mean)
         so_far, to_go = map(csgraph.dijkstra, (graph, graph.T), (True, True), ends)
-        usable &= so_far[network.from_link] + mean + to_go[network.to_link] <= to_beat * (1 + 1e-9)
+        usable &= so_far[network.from_link] + mean + to_go[network.to_link] <= cvars.min() * (
+            1 + 1e-9
+        )
+    if usable.sum() > MOST_EXACT:
+        return paths[cvars.argmin()]
 
     turns, links = np.flatnonzero(usable), sparse.eye_array(network.n_links, format="csc")
     balance = links[:, network.from_link[turns]] - links[:, network.to_link[turns]]

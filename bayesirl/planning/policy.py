@@ -46,7 +46,9 @@ class Network(nn.Module):
 
 def initial_layers(key: Array, shape: tuple[int, ...], outputs: int, scale: float) -> Any:
     network = Network((256,) if len(shape) == 3 else (64, 64), outputs, scale)
-    return jax.jit(network.init)(key, np.zeros((1, *shape), np.float32))["params"]
+    # It runs once, so optimising it would only cost time.
+    init = jax.jit(network.init, compiler_options={"xla_backend_optimization_level": 0})
+    return init(key, np.zeros((1, *shape), np.float32))["params"]
 
 
 def apply_layers(layers: Any, x: Array) -> Array:

@@ -39,10 +39,11 @@ def compare(runs: Mapping[str, Runs] | Sequence[Runs]) -> pd.DataFrame:
     if len(runs) < 2:
         raise InputError("a comparison needs two different runs or more")
     fits = {name: run if isinstance(run, Run) else load(run) for name, run in runs.items()}
-    _check_same_data(fits)
+    observed = {name: _observed(name, run) for name, run in fits.items()}
+    _check_same_data(fits, observed)
 
     terms = {name: leave_one_out(run) for name, run in fits.items()}
-    elpd = pd.DataFrame({name: found["elpd"] for name, found in terms.items()})
+    elpd = pd.DataFrame({name: terms[name]["elpd"].set_axis([*observed[name]]) for name in fits})
     behind = elpd.rsub(elpd[elpd.sum().idxmax()], axis=0)
     table = pd.DataFrame(
         {
@@ -86,20 +87,19 @@ def leave_one_out(run: Run) -> pd.DataFrame:
 def _doubts(run: Run, terms: pd.DataFrame) -> str:
     found = [] if run.converged else ["the fit did not converge"]
     if high := terms["high_k"].sum():
-        unit = f"{terms.index.name}s"
-        found.append(f"Pareto k̂ is too high for {high} of {len(terms)} {unit}, so elpd runs high")
+        found.append(f"Pareto k̂ is too high for {high} of {len(terms)} {terms.index.name}s")
     if isinstance(run, RankRun) and run.has_hidden_layers:
         found.append("its hidden layers saw the rankings that are left out, so elpd runs high")
     return "; ".join(found)
 
 
-def _check_same_data(runs: Mapping[str, Run]) -> None:
+def _check_same_data(runs: Mapping[str, Run], observed: dict[str, dict[str, Any]]) -> None:
     (first, reference), *others = runs.items()
-    ours = _observed(first, reference)
+    ours = observed[first]
     for name, run in others:
         if (kind := run.info["kind"]) != reference.info["kind"]:
             raise InputError(f"{name} is a {kind} run, and {first} a {reference.info['kind']} run")
-        theirs, unit = _observed(name, run), "ranking" if kind == "ranks" else "trip"
+        theirs, unit = observed[name], "ranking" if kind == "ranks" else "trip"
         if odd := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
             raise InputError(
                 f"{first} and {name} were fitted to different data: {len(odd)} {unit}(s) differ "
@@ -119,7 +119,11 @@ def _observed(name: str, run: Any) -> dict[str, Any]:
                 f"{name} was fitted to snippets, which share their labels, so leaving one out "
                 "tests nothing; use `ranks evaluate` on other episodes"
             )
-        return {key: [{*t.split(" = ")} for t in text.split(" > ")] for key, text in order.items()}
+        # A pair's id is only its row, so rankings are known by what they say.
+        said = order.map(
+            lambda text: " > ".join(" = ".join(sorted(t.split(" = "))) for t in text.split(" > "))
+        )
+        return dict.fromkeys(said + " #" + (said.groupby(said).cumcount() + 1).astype(str), True)
     if isinstance(trips := run.data, Trips):
         links = trips.network.links.index.to_numpy()
         return {key: links[path].tolist() for key, path in zip(trips.ids, trips, strict=True)}
