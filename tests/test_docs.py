@@ -9,7 +9,9 @@ from bayesirl.envs import RewardField
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/routes.md", "docs/policies.md", "docs/decisions.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/routes.md", "docs/policies.md", "docs/decisions.md"]
+)
 def test_the_examples_run(page, city, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     city[0].links.to_csv("links.csv")
