@@ -64,7 +64,7 @@ def test_breakout_with_a_cnn_reward_and_a_policy_on_its_ram(briefly, tmp_path):
     cells = tmp_path / "cells/breakout-ram-500/seed-0"
     run = bi.load(cells / "fit-gr-irl/run")
     assert run.info["settings"]["reward"] == "cnn"
-    assert run.network.encoder.frame == [2, 84, 72] and not run.network.encoder.amounts
+    assert run.network.encoder.frame == [2, 84, 72] and not run.network.encoder.names
     assert bi.Policy.load(cells / "gr-irl/policy.npz").ram
     assert pd.read_csv(tmp_path / "results.csv")["length"][1] > 100
 

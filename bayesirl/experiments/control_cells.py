@@ -83,8 +83,10 @@ def reward(out: Path, shown: Path, *, options: dict[str, Any], seed: int) -> Non
     snippets = Rankings.from_scores(fitted, scores[0], seed=seed).snippets(
         SNIPPETS, SNIPPET_LENGTH, seed
     )
-    # An update on frames takes a hundred times as long, and a CNN overfits so few episodes soon.
-    options = options if fitted.frames is None else {"training": Training(patience=40)} | options
+    if fitted.frames is not None:
+        # An update on frames takes a hundred times as long, and a CNN soon overfits.
+        rate = Training.learning_rate if "preset" in options else 1e-3
+        options = {"training": Training(rate, patience=40)} | options
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         run = fit_ranks(fitted, snippets, seed=seed, **options)
     run.save(out / "run")

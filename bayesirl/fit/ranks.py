@@ -84,6 +84,10 @@ def fit_ranks(
     likelihood: Likelihood = "t-rex" if model == "t-rex" else "published" if preset else "expected"
     rankings = read_rankings(rankings, read_episodes(episodes))
     encoder, training = Encoder.fit(rankings.episodes), training or Training()
+    if encoder.frame and rankings.weight < 1 and not (reward or preset):
+        # A few episodes differ by chance in their buttons, and a policy would just hold one down.
+        codes = {name: v for name, v in encoder.codes.items() if not _is_action(name)}
+        encoder = replace(encoder, codes=codes)
     trunk = _trunk(reward, encoder, preset, rankings.weight)
     names = list(dict.fromkeys(() if rankings.raters is None or not raters else rankings.raters))
     rated = pd.Index(names if len(names) > 1 else [], dtype="str", name="rater")
@@ -160,7 +164,7 @@ def _trunk(
         reward = MLP((256, 256), "relu") if preset and name == "mlp" else TRUNKS[name]()
         if name == "quadratic":
             # Only actions are bounded. A state's square could pay without limit for extremes.
-            actions = [i for i, x in enumerate(encoder.amounts) if x.lower().startswith("action")]
+            actions = [i for i, x in enumerate(encoder.amounts) if _is_action(x)]
             reward = Quadratic(tuple(actions))
     if isinstance(reward, Quadratic) and encoder.frame:
         raise InputError("a quadratic reward needs features, not frames")
@@ -168,6 +172,10 @@ def _trunk(
         raise InputError("a CNN needs episodes whose observations are frames")
     # With nothing else that varies, only an episode's length can matter.
     return reward if encoder.frame or encoder.names else Linear()
+
+
+def _is_action(feature: str) -> bool:
+    return feature.lower().startswith("action")
 
 
 def _train(
