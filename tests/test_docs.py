@@ -23,9 +23,9 @@ def test_the_examples_run(page, city, tmp_path, monkeypatch):
         "episodes.csv"
     )
     first, second = RewardField().pairs(episodes, 200).episode.reshape(-1, 2).T
-    pd.DataFrame({"first": first, "second": second, "winner": "first"}).to_csv(
-        "pairs.csv", index=False
-    )
+    pairs = pd.DataFrame({"first": first, "second": second, "winner": "first"})
+    pairs[:180].to_csv("pairs.csv", index=False)
+    pairs[180:].to_csv("more_pairs.csv", index=False)
 
     names = {}
     for block in re.findall(
