@@ -67,6 +67,8 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("bayesirl").setLevel(logging.INFO)
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    # Compiled code fills a worker, and replacing it between cells is as it should be.
+    warnings.filterwarnings("ignore", "A worker was restarted")
     try:
         app()
     except (InputError, OSError, CellError) as error:

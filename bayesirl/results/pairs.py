@@ -89,7 +89,7 @@ def suggest(run: "RankRun", episodes: Episodes, count: int, among: Any, seed: in
     noise = 0 if variance is None else variance[first] + variance[second]
     doubt = np.abs(np.vecdot(apart @ run.head.covariance, apart))
     chance = expit((lead - _threshold(run)) * _flattening(noise + doubt))
-    spread = np.linalg.qr(basis - basis.mean(0), mode="r").T
+    spread = np.transpose(np.linalg.qr(basis - basis.mean(0), mode="r"))
     picks = _most_telling(apart, lead, noise, run.head.covariance, spread)
     chosen, gain = map(np.array, zip(*islice(picks, count), strict=True))
     columns = {"first": ids[first[chosen]], "second": ids[second[chosen]]}
