@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -103,7 +104,9 @@ def score(run: RunFolder, trips: TripsFile, fill_gaps: FillGaps = False) -> None
     driven = bi.read_trips(trips, _network_of(run), fill_gaps=fill_gaps)
     from bayesirl.data.tables import write_table
 
-    table = bi.load(run).score(driven)
+    fitted = bi.load(run)
+    # It is the same network, so the trips need not be matched to it again.
+    table = fitted.score(replace(driven, network=fitted.network))
     if unusable := (table["problem"] != "").sum():
         logging.getLogger(__name__).warning(
             "%d of %d trips could not be scored", unusable, len(table)
@@ -122,6 +125,7 @@ def plan(
     network = _network_of(run)
     from bayesirl.data.tables import write_table
 
+    # Refuses links that are unknown or cannot be joined.
     network.cheapest_path(None, network.position(origin), network.position(destination))
     route = bi.load(run).plan(origin, destination, risk)
     write_table(route.table.round(4).reset_index(names="link"), sys.stdout)

@@ -3,6 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,7 +31,7 @@ SHARES = 0.0, 0.1, 0.2, 0.3, 0.4
 BETAS_SQUARED = 0.5, 1.0, 1.5, 2.0, 3.0, 4.0
 LEAST_TRIPS = 100
 # The paper's E-step, with an M-step that takes seconds where PolicyWalk takes many minutes.
-CLIMBING = EM(corrected=False, eta=0.5)
+CLIMBING = replace(EM.paper(), m_step="gradient")
 
 
 class Setting(NamedTuple):

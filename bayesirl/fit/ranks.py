@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesirl.compiling import brief_jit
 from bayesirl.data.encoder import Encoder
 from bayesirl.data.episodes import read_episodes
 from bayesirl.data.rankings import read_rankings
@@ -189,9 +190,7 @@ def _train(
     seed: int,
 ) -> Trained:
     example = Steps(*encoder(rankings.episodes, np.zeros(1, int)))
-    # It runs once, so optimising it would only cost time.
-    init = jax.jit(module.init, compiler_options={"xla_backend_optimization_level": 0})
-    start = {"network": init(jax.random.key(seed), example)}
+    start = {"network": brief_jit(module.init)(jax.random.key(seed), example)}
     untrained = Trained(start["network"], {}, [], converged=True)
     if (
         inference != "point"

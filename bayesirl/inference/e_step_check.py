@@ -29,7 +29,7 @@ def compare_e_step(
     See `Run.check_e_step` for the columns.
     """
     problem = choices.problem
-    evidence, steps = Evidence.of(choices, beta, eta), max(4 * int(problem.group_steps.max()), 400)
+    evidence, steps = Evidence.of(choices, beta, eta), _fine_steps(choices)
     order = np.argsort(choices.expected_alpha(jnp.asarray(problem.actions)), kind="stable")
     # Bad groups are rare, so they are picked more densely.
     chosen = order[np.unique((np.linspace(0, 1, groups) ** 3 * (len(order) - 1)).astype(int))]
@@ -73,17 +73,26 @@ def compare_e_step(
     return table
 
 
-def samples_needed(evidence: Evidence, steps: int, error: float, seed: int) -> np.ndarray:
+def samples_needed(
+    choices: RobustChoices, beta: float, eta: float, error: float, seed: int
+) -> np.ndarray:
     """[groups], the draws after which the paper's estimate of q₁'s E[γ²] stays within `error`."""
 
     @jax.jit
     def count(evidence: Evidence, key: Array) -> Array:
-        exact = _fixed_point(evidence, steps).mean(jnp.square)
+        exact = _fixed_point(evidence, _fine_steps(choices)).mean(jnp.square)
         found = e_step.published_estimates(evidence, evidence.beta / exact**0.5, key, MOST_SAMPLES)
         draws = jnp.arange(1, MOST_SAMPLES + 1)[:, None]
         return (draws * (jnp.abs(found / exact - 1) > error)).max(0)
 
-    return np.minimum(count(evidence, jax.random.key(seed)) + 1, MOST_SAMPLES)
+    return np.minimum(
+        count(Evidence.of(choices, beta, eta), jax.random.key(seed)) + 1, MOST_SAMPLES
+    )
+
+
+def _fine_steps(choices: RobustChoices) -> int:
+    """Sets a quadrature that is fine enough to judge the samplers by."""
+    return max(4 * int(choices.problem.group_steps.max()), 400)
 
 
 def _fixed_point(evidence: Evidence, steps: int) -> Samples:

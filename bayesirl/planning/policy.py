@@ -15,6 +15,7 @@ import numpyro.distributions as dist
 from gymnasium.vector import VectorEnv
 from jax import Array
 
+from bayesirl.compiling import brief_jit
 from bayesirl.envs.tasks import read_ram
 from bayesirl.errors import InputError
 
@@ -46,9 +47,7 @@ class Network(nn.Module):
 
 def initial_layers(key: Array, shape: tuple[int, ...], outputs: int, scale: float) -> Any:
     network = Network((256,) if len(shape) == 3 else (64, 64), outputs, scale)
-    # It runs once, so optimising it would only cost time.
-    init = jax.jit(network.init, compiler_options={"xla_backend_optimization_level": 0})
-    return init(key, np.zeros((1, *shape), np.float32))["params"]
+    return brief_jit(network.init)(key, np.zeros((1, *shape), np.float32))["params"]
 
 
 def apply_layers(layers: Any, x: Array) -> Array:

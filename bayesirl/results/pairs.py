@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -39,16 +39,35 @@ def pair_accuracy(rankings: Rankings, value: np.ndarray) -> float | None:
     return float(((1 + better * np.sign(lead)) / 2)[better != 0].mean()) if better.any() else None
 
 
+class _Gaps(NamedTuple):
+    """First less second, for each pair: the basis, the mean return, and its two variances."""
+
+    apart: np.ndarray
+    lead: np.ndarray
+    noise: Any
+    doubt: np.ndarray
+
+
+def _gaps(run: "RankRun", sums: np.ndarray, first: np.ndarray, second: np.ndarray) -> _Gaps:
+    basis, variance = run.head.split(sums)
+    mean, variance = returns(basis @ run.head.mean, variance, run.info["settings"]["likelihood"])
+    apart, noise = (
+        basis[first] - basis[second],
+        0 if variance is None else variance[first] + variance[second],
+    )
+    # A point estimate has no covariance.
+    doubt = np.abs(np.vecdot(apart @ np.nan_to_num(run.head.covariance), apart))
+    return _Gaps(apart, mean[first] - mean[second], noise, doubt)
+
+
 def calibration(run: "RankRun", rankings: Rankings, bins: int) -> pd.DataFrame:
     """See `RankRun.calibration`."""
     first, second = implied_pairs(rankings)
     kept = np.random.default_rng(0).permutation(len(first))[:CANDIDATES]
     first, second = first[kept], second[kept]
-    basis, variance = run.head.split(run.network.sums(rankings.episodes, rankings.spans))
-    mean, variance = returns(basis @ run.head.mean, variance, run.info["settings"]["likelihood"])
-    apart, lead = basis[first] - basis[second], mean[first] - mean[second]
-    spread = np.abs(np.vecdot(apart @ np.nan_to_num(run.head.covariance), apart))
-    spread += 0 if variance is None else variance[first] + variance[second]
+    _, lead, noise, doubt = _gaps(
+        run, run.network.sums(rankings.episodes, rankings.spans), first, second
+    )
 
     alpha = np.ones(len(first))
     if "raters" in run.tables:
@@ -56,7 +75,7 @@ def calibration(run: "RankRun", rankings: Rankings, bins: int) -> pd.DataFrame:
         raters = np.take(rankings.raters or [""] * len(rankings), rankings.ranking[first])
         alpha = known.reindex(raters).fillna(known.mean()).to_numpy()
     nodes, weights = np.polynomial.hermite_e.hermegauss(61)
-    leads = alpha[:, None] * (np.abs(lead)[:, None] + np.sqrt(spread)[:, None] * nodes)
+    leads = alpha[:, None] * (np.abs(lead)[:, None] + np.sqrt(doubt + noise)[:, None] * nodes)
     stated = expit(leads - _threshold(run)) @ weights / weights.sum()
     won = np.where(lead < 0, -1, 1) * (rankings.rank[second] - rankings.rank[first]) > 0
     # With no favourite, either side stands in for one half of the time.
@@ -83,28 +102,26 @@ def suggest(run: "RankRun", episodes: Episodes, count: int, among: Any, seed: in
         raise InputError("there is no pair of these episodes that has not been ranked")
     first, second = first[fresh], second[fresh]
 
-    basis, variance = run.head.split(run.network.sums(episodes, episodes.spans))
-    mean, variance = returns(basis @ run.head.mean, variance, run.info["settings"]["likelihood"])
-    apart, lead = basis[first] - basis[second], mean[first] - mean[second]
-    noise = 0 if variance is None else variance[first] + variance[second]
-    doubt = np.abs(np.vecdot(apart @ run.head.covariance, apart))
-    chance = expit((lead - _threshold(run)) * _flattening(noise + doubt))
+    sums = run.network.sums(episodes, episodes.spans)
+    gaps, (basis, _) = _gaps(run, sums, first, second), run.head.split(sums)
+    chance = expit((gaps.lead - _threshold(run)) * _flattening(gaps.noise + gaps.doubt))
     spread = np.transpose(np.linalg.qr(basis - basis.mean(0), mode="r"))
-    picks = _most_telling(apart, lead, noise, run.head.covariance, spread)
+    picks = _most_telling(gaps, run.head.covariance, spread)
     chosen, gain = map(np.array, zip(*islice(picks, count), strict=True))
     columns = {"first": ids[first[chosen]], "second": ids[second[chosen]]}
     return pd.DataFrame(columns | {"p_first": chance[chosen], "gain": gain})
 
 
 def _most_telling(
-    apart: np.ndarray, lead: np.ndarray, noise: Any, covariance: np.ndarray, spread: np.ndarray
+    gaps: _Gaps, covariance: np.ndarray, spread: np.ndarray
 ) -> Iterator[tuple[int, float]]:
     """Each pair in turn that takes most from the variance of weights @ `spread`, and that share.
 
     The pairs with the most information about the weights would be a poor choice: they are of a few
     extreme episodes, and can teach an MLP less than random pairs do.
     """
-    doubt, reach = np.abs(np.vecdot(apart @ covariance, apart)), apart @ (covariance @ spread)
+    apart, lead, noise, doubt = gaps
+    reach = apart @ (covariance @ spread)
     total = max(np.sum(covariance @ spread * spread), 1e-300)
     taken = np.zeros(len(apart), bool)
     while not taken.all():

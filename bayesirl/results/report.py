@@ -125,7 +125,7 @@ def _render(template: str, run: "Run", **content: Any) -> str:
     )
 
 
-def _chains(run: "Run") -> str | None:
+def _chains(run: "Run") -> str:
     """ArviZ's traces of the few shared parameters, or else of the first of the rest."""
     import arviz_plots
     from matplotlib import pyplot

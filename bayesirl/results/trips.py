@@ -15,7 +15,6 @@ from bayesirl.envs.mdp import Demonstrations
 from bayesirl.envs.network import RoadNetwork
 from bayesirl.envs.trips import Trips
 from bayesirl.errors import InputError, check_risk
-from bayesirl.inference.e_step import Evidence
 from bayesirl.inference.e_step_check import compare_e_step, samples_needed
 from bayesirl.models.likelihood import Moves, RobustChoices
 from bayesirl.planning.best_route import Route, plan_route
@@ -90,9 +89,7 @@ class TripRun(Run):
         if self._scorer.model == "gbirl":
             raise InputError("the published E-step is RBIRL's")
         with jax.enable_x64():
-            choices, beta, eta = self._e_step_inputs()
-            steps = max(4 * int(choices.problem.group_steps.max()), 400)
-            return samples_needed(Evidence.of(choices, beta, eta), steps, error, seed)
+            return samples_needed(*self._e_step_inputs(), error, seed)
 
     def _e_step_inputs(self) -> tuple[RobustChoices, float, float]:
         mean = {str(name): v.values for name, v in self._scorer.draws.mean("sample").items()}

@@ -1,6 +1,5 @@
 """Trips turn by turn: which choices were surprising, and whether the model would make as many."""
 
-from functools import partial
 from typing import TYPE_CHECKING
 
 import jax
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
+from bayesirl.compiling import brief_jit
 from bayesirl.envs.trips import Trips
 from bayesirl.models.likelihood import Choices, Moves, RobustChoices
 from bayesirl.planning.problem import Problem
@@ -18,15 +18,13 @@ if TYPE_CHECKING:
 
 STOP = "(stop)"
 EDGES, ODD = (0.001, 0.01, 0.05, 0.2), 0.05
-# These run so briefly that optimising them would only cost time.
-_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def explain(trips: Trips, moves: Moves) -> pd.DataFrame:
     """See `RouteRun.explain`."""
     problem, links = Problem.of(trips), np.concatenate(trips.paths)
     with jax.enable_x64():
-        log_probs = _jit(lambda mean: Choices(problem, mean).option_log_probs(1.0))
+        log_probs = brief_jit(lambda mean: Choices(problem, mean).option_log_probs(1.0))
         chances = np.exp(log_probs(Moves(*(draws.mean(0) for draws in moves))))
     entered = np.append(trips.network.links.index.to_numpy()[trips.network.to_link], STOP)
     ahead, steps = entered[problem.planner.options[problem.planner.decision]], np.arange(len(links))
@@ -46,7 +44,7 @@ def explain(trips: Trips, moves: Moves) -> pd.DataFrame:
 def predictive_check(problem: Problem, scorer: "Scorer", draws: int, seed: int) -> pd.DataFrame:
     """See `TripRun.predictive_check`."""
 
-    @_jit
+    @brief_jit
     def counts(draw: dict[str, Array], seed: Array) -> Array:
         choices, observed = scorer.choices(problem, draw), jnp.asarray(problem.actions)
         keys = jax.random.split(jax.random.key(seed))
