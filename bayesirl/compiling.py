@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import jax
@@ -12,7 +12,14 @@ brief_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level":
 
 
 @contextmanager
-def borrowing_arrays() -> Iterator[None]:
+def tracing(own: bool) -> Iterator[None]:
+    """Around whatever runs a model, which it does in 64 bits. `own` is for code of the user's."""
+    with _borrowing_arrays() if own else nullcontext(), jax.enable_x64():
+        yield
+
+
+@contextmanager
+def _borrowing_arrays() -> Iterator[None]:
     """Around a user's function that is traced in 64 bits here, and may run in 32 elsewhere.
 
     While any trace holds a NumPy array, JAX reuses its conversion of that array whatever the

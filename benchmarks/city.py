@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from scipy.sparse import csgraph
 
 import bayesirl as bi
-from bayesirl.fit.memory import estimate
+from bayesirl.fitting.memory import estimate
 
 # Trips start within this cost of their destination, which makes them a few dozen links at most.
 REACH = 65

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csgraph
 
 import bayesirl as bi
-from bayesirl.inference.fisher import Fisher
+from bayesirl.inference.information import Fisher
 from bayesirl.inference.mode import find_mode
 from bayesirl.inference.target import Target
 

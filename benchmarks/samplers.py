@@ -15,9 +15,9 @@ from arviz_stats.base import array_stats
 from numpyro.infer import MCMC, NUTS
 
 import bayesirl as bi
-from bayesirl.inference.fisher import Fisher
+from bayesirl.inference.information import Fisher
 from bayesirl.inference.nuts import Sampler
-from bayesirl.inference.policy_walk import policy_walk
+from bayesirl.inference.paper.policy_walk import policy_walk
 from bayesirl.inference.posterior import TARGET_ACCEPT, approximate
 from bayesirl.inference.target import Target
 from bayesirl.models import Moves, rbirl

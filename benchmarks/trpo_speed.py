@@ -11,7 +11,7 @@ import time
 from gymnasium.vector import VectorWrapper
 
 import bayesirl as bi
-from bayesirl.planning.presets import settings_for, uses_ram
+from bayesirl.rl.presets import settings_for, uses_ram
 
 
 class Timed(VectorWrapper):

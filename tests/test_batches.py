@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 import bayesirl as bi
 from bayesirl.data.encoder import Encoder
 from bayesirl.envs import Rankings, RewardField
-from bayesirl.inference import batches
-from bayesirl.inference.training import split_by_episode
+from bayesirl.fitting.preferences.training import split_by_episode
+from bayesirl.models import batches
 
 
 @given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 9)), min_size=1, max_size=12))

@@ -8,7 +8,7 @@ from helpers import network_of, trips_of
 
 import bayesirl as bi
 from bayesirl.experiments.calibration import flag_table, linear_pairs
-from bayesirl.fit import memory
+from bayesirl.fitting import memory
 from bayesirl.inference import calibrate
 from bayesirl.models import Moves, rbirl
 

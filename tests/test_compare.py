@@ -5,39 +5,27 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import xarray as xr
 from helpers import command
 from scipy import stats
 
 import bayesirl as bi
 from bayesirl.envs import RewardField
-from bayesirl.results.comparison import leave_one_out
+from bayesirl.fitting.comparison import leave_one_out
 
 
-def with_log_likelihood(run, values):
-    tree = run.tree.copy()
-    coords = {"trip": run.trips.index[: values.shape[1]]}
-    tree["log_likelihood"] = xr.Dataset(
-        {"actions": (("chain", "draw", "trip"), values[None])}, coords
-    )
-    return replace(run, tree=tree)
-
-
-def test_loo_matches_a_closed_form_and_flags_an_outlier(city_run):
+def test_loo_matches_a_closed_form_and_flags_an_outlier():
     # Points from N(mean, 1) under a flat prior, the last with a tenth of that sd.
     rng, sd = np.random.default_rng(0), np.append(np.ones(19), 0.03)
     y, weight = rng.normal(size=20), sd**-2
     mean = rng.normal(y @ weight / weight.sum(), weight.sum() ** -0.5, (4000, 1))
     certain = np.zeros((4000, 1))
-    found = leave_one_out(
-        with_log_likelihood(city_run, np.hstack([stats.norm.logpdf(y, mean, sd), certain]))
-    )
+    found = leave_one_out(np.hstack([stats.norm.logpdf(y, mean, sd), certain])[None])
     rest = weight.sum() - weight
     exact = stats.norm.logpdf(y, (y @ weight - y * weight) / rest, np.sqrt(sd**2 + 1 / rest))
     error = stats.norm.logpdf(y, mean, sd).std(0) / 4000**0.5
-    assert (np.abs(found["elpd"][:20] - exact) < 4 * error + 1e-5)[:19].all()
-    assert list(np.flatnonzero(found["high_k"])) == [19]
-    assert found["elpd"].iloc[20] == pytest.approx(0, abs=1e-9)
+    assert (np.abs(found.elpd_i.values[:20] - exact) < 4 * error + 1e-5)[:19].all()
+    assert list(np.flatnonzero(found.pareto_k.values > found.good_k)) == [19]
+    assert found.elpd_i.values[20] == pytest.approx(0, abs=1e-9)
 
 
 def test_the_robust_model_wins_on_bad_trips(city_run, trusting_run, tmp_path):
@@ -46,7 +34,13 @@ def test_the_robust_model_wins_on_bad_trips(city_run, trusting_run, tmp_path):
     done = command("compare birl =rbirl", tmp_path)
     table = pd.read_csv(io.StringIO(done.stdout), index_col="run")
     assert list(table.index) == ["'=rbirl", "birl"] and list(table["rank"]) == [1, 2]
-    gain = leave_one_out(city_run)["elpd"] - leave_one_out(trusting_run)["elpd"]
+    robust, trusting = (
+        pd.Series(
+            leave_one_out(run.tree["log_likelihood"]["actions"].values).elpd_i, run.trips.index
+        )
+        for run in (city_run, trusting_run)
+    )
+    gain = robust - trusting
     assert table.loc["birl", "elpd_diff"] == pytest.approx(gain.sum(), abs=0.01)
     assert (
         gain.sum() > 2 * table.loc["birl", "dse"] == pytest.approx(2 * 240 * gain.sem(), rel=0.01)
@@ -77,22 +71,21 @@ def test_rankings_must_be_the_same_whole_and_have_a_posterior(city_run):
     pairs = RewardField().pairs(episodes, 200)
     run = bi.fit_ranks(episodes, pairs, model="t-rex", reward="linear")
 
-    def changed(rankings=run.tables["rankings"], **settings):
-        info = json.loads(json.dumps(run.info))
+    def changed(items=run.tables["items"], snippets=False, **settings):
+        info = json.loads(json.dumps(run.info)) | {"snippets": snippets}
         info["settings"] |= settings
-        return replace(run, info=info, tables=run.tables | {"rankings": rankings})
+        return replace(run, info=info, tables=run.tables | {"items": items})
 
     table = bi.compare({"linear": run, "mlp": changed(reward="mlp")})
     assert table["reliable"].to_dict() == {"linear": True, "mlp": False}
     # Two weights, whose posterior is wider because the true reward is curved.
     assert 1 < table["p_loo"].iloc[0] / run.info["dispersion"] < 3
     backwards = bi.fit_ranks(episodes, pairs.take(range(200)[::-1]), model="t-rex", reward="linear")
-    rankings = run.tables["rankings"]
-    backwards.tables["rankings"].index = rankings.index
+    backwards.tables["rankings"].index = run.tables["rankings"].index
     assert bi.compare([run, backwards])["dse"].max() < 0.1
     for other, message in (
-        (changed(rankings.assign(order=rankings["order"].str.replace(">", "="))), "different data"),
-        (changed(rankings.set_axis(pairs.snippets(200).ids)), "snippets"),
+        (changed(run.tables["items"].assign(rank=1)), "different data"),
+        (changed(snippets=True), "snippets"),
         (changed(inference="point"), "needs a posterior"),
         (city_run, "is a routes run"),
     ):

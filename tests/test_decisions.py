@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from scipy import special
 
 import bayesirl as bi
+from bayesirl.decisions import best_route
+from bayesirl.decisions.best_route import plan_route
 from bayesirl.envs import Demonstrations, Rankings, TabularMDP
-from bayesirl.planning import best_route
-from bayesirl.planning.best_route import plan_route
 
 seeds = st.integers(0, 10_000)
 

@@ -20,10 +20,10 @@ from bayesirl.inference import (
     mean_field_guide,
     reliability_model,
 )
-from bayesirl.inference.bouchard import log_sum_exp_bound
-from bayesirl.inference.e_step import Samples
-from bayesirl.inference.e_step_check import compare_e_step
-from bayesirl.inference.policy_walk import policy_walk
+from bayesirl.inference.paper.bouchard import log_sum_exp_bound
+from bayesirl.inference.paper.e_step import Samples
+from bayesirl.inference.paper.e_step_check import compare_e_step
+from bayesirl.inference.paper.policy_walk import policy_walk
 from bayesirl.models import Moves, RobustChoices, rbirl_mixture, reliability
 
 pytestmark = pytest.mark.usefixtures("x64")

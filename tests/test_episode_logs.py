@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from bayesirl.data.episodes import read_episodes
+from bayesirl.data.read_episodes import read_episodes
 from bayesirl.errors import InputError
 
 LENGTHS = [3, 4, 4]

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import bayesirl as bi
 from bayesirl.cli import routes
-from bayesirl.models.likelihood import Choices, Moves
+from bayesirl.models.choices import Choices, Moves
 
 
 def test_only_the_recorded_turns_are_in_the_likelihood():

@@ -19,8 +19,8 @@ from scipy import special, stats
 import bayesirl as bi
 from bayesirl.data.encoder import Encoder
 from bayesirl.envs import Rankings, RewardField
-from bayesirl.inference.batches import Arranger, make_batch
 from bayesirl.models import GaussianReward, Linear, t_rex
+from bayesirl.models.batches import Arranger, make_batch
 
 FIELD = RewardField()
 EPISODES, UNSEEN = FIELD.episodes(1000), FIELD.episodes(300, seed=1)

@@ -11,10 +11,11 @@ import pytest
 from helpers import all_paths, network_of, trips_of
 
 import bayesirl as bi
+from bayesirl.data.features import link_features, turn_features
 from bayesirl.envs import RoadNetwork, Trips, TripSimulator
-from bayesirl.envs.features import link_features, turn_features
 from bayesirl.experiments.metrics import auc, length_ratio
-from bayesirl.inference import fisher, posterior
+from bayesirl.inference import information as fisher
+from bayesirl.inference import posterior
 from bayesirl.inference.mode import find_mode
 from bayesirl.models import Moves
 

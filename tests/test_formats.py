@@ -32,4 +32,4 @@ def test_a_released_run_opens_and_scores_as_it_did(folder, tmp_path):
 def test_a_run_of_an_earlier_format_can_be_overwritten(tmp_path):
     folder = shutil.copytree(SAVED / "format-1/mdp", tmp_path / "run")
     bi.load(folder).save(folder, overwrite=True)
-    assert json.loads((folder / "run.json").read_text(encoding="utf-8"))["format_version"] == 2
+    assert json.loads((folder / "run.json").read_text(encoding="utf-8"))["format_version"] == 3

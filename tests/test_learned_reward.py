@@ -16,9 +16,9 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import bayesirl as bi
+from bayesirl.decisions.risk import cvar, gaussian_shortfall
 from bayesirl.envs import Rankings
 from bayesirl.envs.autoreset import time_limit
-from bayesirl.planning.risk import cvar, gaussian_shortfall
 
 
 class Drift(gym.Env):

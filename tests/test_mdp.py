@@ -14,9 +14,8 @@ from scipy import integrate, sparse, special, stats
 import bayesirl as bi
 from bayesirl.envs import Demonstrations, GridWorld, TabularMDP, simulate_agents
 from bayesirl.experiments.metrics import auc
-from bayesirl.inference.fisher import Fisher
 from bayesirl.inference.mode import find_mode
-from bayesirl.inference.target import Target
+from bayesirl.inference.target import Call, Target
 from bayesirl.models.rewards import _SoftlyPositive
 from bayesirl.planning.tabular import TabularPlanner, optimal_q
 
@@ -207,8 +206,8 @@ def test_a_start_where_every_action_ties_is_left_behind(x64):
     mdp = TabularMDP.from_gymnasium(gym.make("CliffWalking-v1"))
     trips = simulate_agents(mdp, optimal_q(mdp), np.ones(50), np.random.default_rng(0))
     problem, rewards = bi.Problem.of(trips), bi.models.TabularRewards(on="action")
-    target = Target(partial(bi.models.rbirl, rewards=rewards), problem, problem.actions)
-    mode = find_mode(target, Fisher(target, problem))
+    target = Target.of(Call(partial(bi.models.rbirl, rewards=rewards), (problem, problem.actions)))
+    mode = find_mode(target)
     assert mode.converged and mode.log_density[-1] > 100 - target.value_and_grad(target.start)[0]
 
 

@@ -11,11 +11,15 @@ from numpyro.infer import MCMC, NUTS, Predictive, log_likelihood
 from scipy import special, stats
 
 import bayesirl as bi
-from bayesirl.inference.curvature import CorrectedCurvature, DenseCurvature, IterativeCurvature
-from bayesirl.inference.laplace import Gaussian
+from bayesirl.inference.curvature import (
+    CorrectedCurvature,
+    DenseCurvature,
+    Gaussian,
+    IterativeCurvature,
+)
 from bayesirl.inference.nuts import Sampler
 from bayesirl.inference.posterior import judge
-from bayesirl.inference.target import Target
+from bayesirl.inference.target import Call, Target
 from bayesirl.kernels import bridge
 from bayesirl.models import Moves, birl, gbirl, rbirl, rbirl_mixture
 
@@ -129,7 +133,7 @@ def test_off_the_cpu_nuts_whitens_any_number_of_parameters_in_jax(dense, monkeyp
 
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.delattr(bridge, "call")
-    sampler = Sampler(Target(model), 0.8)
+    sampler = Sampler(Target.of(Call(model)), 0.8)
     sampler.start(Gaussian(np.full(size, 3.0), corrected), 1, 0)
     chain = sampler.run(200)
     squares = ((chain.z - 3) ** 2 * precision).mean(-1)
@@ -147,11 +151,11 @@ def test_a_dependent_priors_precision_is_the_floor_of_the_curvature():
 
 def test_diagnostics_fail_stuck_slow_and_divergent_chains():
     z, calm = np.random.default_rng(0).normal(size=(4, 500, 2)), np.zeros((4, 500), bool)
-    assert not judge(z, {"diverging": calm}).problems
-    assert "R̂" in judge(z + np.arange(4)[:, None, None], {"diverging": calm}).problems[0]
-    assert "R̂" in judge(z * [1, 0], {"diverging": calm}).problems[0]
-    assert "effective" in judge(z[:, :50].repeat(10, 1), {"diverging": calm}).problems[-1]
-    assert "diverged" in judge(z, {"diverging": ~calm}).problems[0]
+    assert not judge(z, {"diverging": calm})[0]
+    assert "R̂" in judge(z + np.arange(4)[:, None, None], {"diverging": calm})[0][0]
+    assert "R̂" in judge(z * [1, 0], {"diverging": calm})[0][0]
+    assert "effective" in judge(z[:, :50].repeat(10, 1), {"diverging": calm})[0][-1]
+    assert "diverged" in judge(z, {"diverging": ~calm})[0][0]
 
 
 def test_every_curvature_samples_the_inverse_of_its_matrix():
@@ -169,6 +173,8 @@ def test_every_curvature_samples_the_inverse_of_its_matrix():
     for curvature in dense, iterative:
         white = curvature.sample(rng, 8000) @ np.linalg.cholesky(precision)
         np.testing.assert_allclose(np.cov(white.T), np.eye(5), atol=4 * np.sqrt(2 / 8000))
-    colour = corrected.colour(np.eye(5))
-    np.testing.assert_allclose(np.linalg.inv(colour.T @ colour)[0], precision[0])
-    np.testing.assert_allclose([corrected.colour_transposed(row) for row in np.eye(5)], colour.T)
+    unwhiten = corrected.unwhiten(np.eye(5))
+    np.testing.assert_allclose(np.linalg.inv(unwhiten.T @ unwhiten)[0], precision[0])
+    np.testing.assert_allclose(
+        [corrected.unwhiten_transposed(row) for row in np.eye(5)], unwhiten.T
+    )

@@ -12,8 +12,8 @@ from scipy import special, stats
 
 import bayesirl as bi
 from bayesirl.envs import Trips, TripSimulator
-from bayesirl.results import predictive
-from bayesirl.results.scoring import Scorer
+from bayesirl.runs import trip_checks as predictive
+from bayesirl.runs.scoring import Scorer
 
 REWARDS = np.array([0.0, -2.0, -4.0, -6.0, -8.0])
 BETA = 2.0

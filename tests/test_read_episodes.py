@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from pyarrow import parquet
 
-from bayesirl.data.episodes import read_episodes
+from bayesirl.data.read_episodes import read_episodes
 from bayesirl.data.rollouts import episodes_from_arrays, flatten_steps
 from bayesirl.errors import InputError
 
@@ -419,7 +419,7 @@ def test_without_minari_the_extra_is_named(monkeypatch):
 
 def test_the_readers_import_nothing_heavy():
     code = (
-        "import sys, bayesirl.data.episodes, bayesirl.data.rankings;"
+        "import sys, bayesirl.data.read_episodes, bayesirl.data.read_rankings;"
         "assert not {'jax', 'h5py', 'minari'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayesirl.data.networks import read_network
+from bayesirl.data.read_network import read_network
 from bayesirl.errors import InputError
-from bayesirl.results.export import to_geojson
+from bayesirl.report.export import to_geojson
 
 LINKS = "link,u,v\na,A,B\nb,B,C\nc,B,D\n"
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayesirl.data.rankings import read_rankings
+from bayesirl.data.read_rankings import read_rankings
 from bayesirl.data.rollouts import episodes_from_arrays
 from bayesirl.errors import InputError
 

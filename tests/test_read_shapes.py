@@ -8,7 +8,7 @@ import pytest
 from shapely import LineString, Point
 
 import bayesirl as bi
-from bayesirl.envs.features import link_features, turn_features
+from bayesirl.data.features import link_features, turn_features
 
 # A thousandth of a degree of latitude at 41° north, from the WGS 84 table.
 METRES = 111.05

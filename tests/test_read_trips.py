@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayesirl.data.networks import read_network
-from bayesirl.data.trips import read_trips
+from bayesirl.data.read_network import read_network
+from bayesirl.data.read_trips import read_trips
 from bayesirl.errors import InputError
 
 # A ring a,b,c,d; a long chord e beside b,c; a loop o; parallel links p,q; an island z.

@@ -16,7 +16,7 @@ from scipy import spatial
 
 import bayesirl as bi
 from bayesirl.envs import RewardField, RoadNetwork, make_city
-from bayesirl.results.layout import schematic
+from bayesirl.report.layout import schematic
 
 HOSTILE = "</script><b>$x^$ 成都</b>"
 QUIET = "disable-gpu disable-quic no-first-run disable-background-networking disable-sync"

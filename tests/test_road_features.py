@@ -5,10 +5,10 @@ import pyproj
 import pytest
 import shapely
 
-from bayesirl.data.networks import read_network
-from bayesirl.envs.features import feature_sds, feature_units, link_features, turn_features
+from bayesirl.data.features import feature_sds, feature_units, link_features, turn_features
+from bayesirl.data.read_network import read_network
 from bayesirl.errors import InputError
-from bayesirl.results.export import new_graph, to_geojson
+from bayesirl.report.export import new_graph, to_geojson
 
 
 def ring(size, **attributes):

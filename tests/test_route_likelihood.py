@@ -21,7 +21,7 @@ from bayesirl import Problem
 from bayesirl.envs import make_city
 from bayesirl.kernels import simd
 from bayesirl.models import Choices, Moves, RobustChoices, reliability
-from bayesirl.planning import routes
+from bayesirl.planning import roads as routes
 
 pytestmark = pytest.mark.usefixtures("x64")
 both_paths = pytest.mark.parametrize("compiled", [True, False])
@@ -219,8 +219,8 @@ def test_a_drivers_trip_is_scored_given_their_other_trips():
         )
 
     problem = Problem.of(trips, "driver")
-    found = jax.jit(RobustChoices(problem, moves, reliability.laplace(2.0)).trip_log_prob)(
-        problem.actions
-    )
+    found = jax.jit(RobustChoices(problem, moves, reliability.laplace(2.0)).pointwise)(
+        problem.actions, None
+    )[0]
     expected = together(0, 1) - together(1), together(0, 1) - together(0), together(2)
     np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -15,8 +15,8 @@ from helpers import network_of, trips_of
 import bayesirl as bi
 from bayesirl.cli.common import finish
 from bayesirl.envs import Trips
-from bayesirl.results.folder import writing
-from bayesirl.results.trips import RouteRun
+from bayesirl.runs.folder import writing
+from bayesirl.runs.trip_runs import RouteRun
 
 FORMAT_1 = Path(__file__).parent / "saved/format-1"
 
@@ -102,7 +102,7 @@ def edit_info(folder, edit):
 
 KILLED = """
 import os, pathlib, shutil, sys
-from bayesirl.results import folder
+from bayesirl.runs import folder
 path, left, rename = sys.argv[1], int(sys.argv[2]), pathlib.Path.rename
 def dying(source, target):
     global left

@@ -9,8 +9,8 @@ from scipy import stats
 
 import bayesirl as bi
 from bayesirl.envs import Rankings
-from bayesirl.fit import head
-from bayesirl.fit.last_layer import LastLayer, Prior
+from bayesirl.fitting.preferences import head
+from bayesirl.fitting.preferences.last_layer import LastLayer, Prior
 
 LINEAR = {"model": "t-rex", "reward": "linear", "draws": 20}
 EPISODES, FEATURES = 60, 6
@@ -33,7 +33,7 @@ def test_90_percent_intervals_cover_for_noise_and_for_a_signal(case):
     """With Gumbel noise on a score, the true weights are on the model's own scale."""
     rng, covered = np.random.default_rng(0), {0.0: [], 0.5: []}
     with jax.enable_x64():
-        layer = LastLayer(sorted_rankings(case), pd.Index([]))
+        layer = LastLayer(bi.Comparisons.of(sorted_rankings(case), raters=False))
         for signal in [*covered] * 200:
             x, weights = rng.normal(size=(EPISODES, FEATURES)), rng.normal(0, signal, FEATURES)
             order = rng.gumbel(x @ weights).reshape(3 if case == "groups" else 1, -1).argsort()

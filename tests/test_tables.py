@@ -178,7 +178,7 @@ def test_what_is_written_is_read_back_exactly(tmp_path_factory, rows):
 
 def test_readers_import_neither_jax_nor_networkx():
     code = (
-        "import sys, bayesirl.data.networks, bayesirl.data.trips;"
+        "import sys, bayesirl.data.read_network, bayesirl.data.read_trips;"
         "assert not {'jax', 'networkx'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -15,10 +15,10 @@ from jax.flatten_util import ravel_pytree
 from scipy import special
 
 import bayesirl as bi
-from bayesirl.planning.collector import Collector
-from bayesirl.planning.critic import Critic, advantages
-from bayesirl.planning.policy import Actor, Scaler
-from bayesirl.planning.trpo import Experience, fisher_product, trpo_step
+from bayesirl.rl.collector import Collector
+from bayesirl.rl.critic import Critic, advantages
+from bayesirl.rl.policy import Actor, Scaler
+from bayesirl.rl.trpo import Experience, fisher_product, trpo_step
 
 
 class Aim(gym.Env):

@@ -10,7 +10,7 @@ import typer
 
 import bayesirl as bi
 from bayesirl.cli.common import finish
-from bayesirl.results.trips import MDPRun
+from bayesirl.runs.trip_runs import MDPRun
 
 SAVED = Path(__file__).parent / "saved/format-1"
 

@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 
 from bayesirl.cli import experiment, policy, ranks, routes
-from bayesirl.cli.common import Overwrite, Seed, check_kind, command_group, finish
+from bayesirl.cli.common import Overwrite, Seed, command_group, finish
 from bayesirl.errors import CellError, InputError
-from bayesirl.results.folder import check_destination, read_info
+from bayesirl.runs.folder import check_destination, read_info
 
 app = command_group("Bayesian reward learning from imperfect behaviour.")
 app.add_typer(routes.app, name="routes")
@@ -45,16 +45,28 @@ def compare(
     runs: Annotated[
         list[Path], typer.Argument(metavar="RUN RUN...", help="Fits to the same data.")
     ],
+    folds: Annotated[
+        int | None, typer.Option(min=2, metavar="K", help="Refit K times, in place of PSIS-LOO.")
+    ] = None,
+    by: Annotated[
+        str | None,
+        typer.Option(help="What a fold holds out: trip, driver, ranking, episode or rater."),
+    ] = None,
+    episodes: Annotated[
+        str | None, typer.Option(help="The episodes, for ranks runs that do not hold them.")
+    ] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="By default one a core.")] = None,
+    seed: Seed = 0,
 ) -> None:
-    """Rank runs by leave-one-out cross-validation (PSIS-LOO), as CSV."""
+    """Rank runs by cross-validation, as CSV."""
     if len({run.resolve() for run in runs}) < 2:
         raise InputError("a comparison needs two different runs or more")
     for run in runs:
-        check_kind(run, read_info(runs[0])["kind"])
+        read_info(run)
     from bayesirl.data.tables import write_table
-    from bayesirl.results.comparison import compare
+    from bayesirl.fitting.comparison import compare
 
-    table = compare(runs)
+    table = compare(runs, folds=folds, by=by, episodes=episodes, workers=workers, seed=seed)
     write_table(table.round(2).reset_index(), sys.stdout)
     for name, reason in table["warning"][~table["reliable"]].items():
         print(f"warning: the figure for {name} is unreliable: {reason}", file=sys.stderr)

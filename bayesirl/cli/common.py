@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from bayesirl.errors import InputError, check_risk
-from bayesirl.results.folder import read_info
+from bayesirl.runs.folder import read_info
 
 if TYPE_CHECKING:
-    from bayesirl.results.run import Run
+    from bayesirl.runs.run import Run
 
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run.")]

@@ -41,8 +41,8 @@ def train(
     if out.exists() or not out.absolute().parent.is_dir():
         raise InputError(f"{out} must be a new file in a folder that exists")
     import bayesirl as bi
-    from bayesirl.planning.presets import settings_for, uses_ram
-    from bayesirl.results.ranks import RankRun
+    from bayesirl.rl.presets import settings_for, uses_ram
+    from bayesirl.runs.rank_run import RankRun
 
     env = bi.VectorLearnedReward(bi.envs.make_task(task), fitted := RankRun.load(run), risk)
     policy = bi.train_policy(
@@ -70,8 +70,8 @@ def evaluate(
     """Print a policy's expected return under the reward posterior, and lower bounds, as JSON."""
     check_kind(run, "ranks")
     import bayesirl as bi
-    from bayesirl.planning.presets import load_for_task
-    from bayesirl.results.ranks import RankRun
+    from bayesirl.rl.presets import load_for_task
+    from bayesirl.runs.rank_run import RankRun
 
     fitted, acting = RankRun.load(run), load_for_task(policy, task)
     found = bi.record(bi.envs.make_task(task), acting, episodes, seed)

@@ -19,11 +19,11 @@ from bayesirl.cli.common import (
     finish,
 )
 from bayesirl.errors import InputError, check_prior_sd
-from bayesirl.results.folder import check_destination, read_info
+from bayesirl.runs.folder import check_destination, read_info
 
 if TYPE_CHECKING:
-    from bayesirl.envs.episodes import Episodes
-    from bayesirl.results.ranks import RankRun
+    from bayesirl.data.episodes import Episodes
+    from bayesirl.runs.rank_run import RankRun
 
 app = command_group("Learn a reward from rankings of episodes, and flag the careless raters.")
 
@@ -61,7 +61,9 @@ def fit(
     ] = None,
     inference: Annotated[
         Literal["laplace", "nuts", "point"] | None,
-        typer.Option(help="For the last layer. By default laplace, a Gaussian approximation."),
+        typer.Option(
+            help="For the last layer. By default laplace, or nuts if that fails its test."
+        ),
     ] = None,
     preset: Preset = None,
     prior_sd: Annotated[

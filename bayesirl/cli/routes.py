@@ -2,7 +2,6 @@
 
 import logging
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -22,11 +21,11 @@ from bayesirl.cli.common import (
     finish,
 )
 from bayesirl.errors import check_beta
-from bayesirl.results.folder import check_destination, read_info, read_tables
+from bayesirl.runs.folder import check_destination, read_info, read_tables
 
 if TYPE_CHECKING:
-    from bayesirl.envs.network import RoadNetwork
-    from bayesirl.envs.trips import Trips
+    from bayesirl.data.network import RoadNetwork
+    from bayesirl.data.trips import Trips
 
 app = command_group("Learn road costs from trips, and flag the bad trips.")
 
@@ -65,7 +64,7 @@ def fit(
     ] = "rbirl",
     inference: Annotated[
         Literal["laplace", "mode", "nuts", "em"] | None,
-        typer.Option(help="By default laplace, a Gaussian approximation."),
+        typer.Option(help="By default laplace, a Gaussian, or nuts if that fails its test."),
     ] = None,
     preset: Preset = None,
     per: Annotated[
@@ -105,8 +104,7 @@ def score(run: RunFolder, trips: TripsFile, fill_gaps: FillGaps = False) -> None
     from bayesirl.data.tables import write_table
 
     fitted = bi.load(run)
-    # It is the same network, so the trips need not be matched to it again.
-    table = fitted.score(replace(driven, network=fitted.network))
+    table = fitted.score(driven)
     if unusable := (table["problem"] != "").sum():
         logging.getLogger(__name__).warning(
             "%d of %d trips could not be scored", unusable, len(table)
@@ -135,7 +133,7 @@ def plan(
 def _network_of(run: Path) -> "RoadNetwork":
     """Read apart from the rest of the run, so that bad input is met before JAX is loaded."""
     check_kind(run, "routes")
-    from bayesirl.envs.network import TABLES, RoadNetwork
+    from bayesirl.data.network import TABLES, RoadNetwork
 
     files = read_info(run)["files"]
     stored = [name for name in TABLES if f"data/{name}.parquet" in files]

@@ -1,1 +1,1 @@
-"""Readers that turn users' files into checked data."""
+"""Networks, MDPs, trips, episodes and rankings: the containers and their readers."""

@@ -15,6 +15,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from bayesirl.data.boundaries import find_episodes, terminal_if_short
+from bayesirl.data.episodes import Episodes
 from bayesirl.data.roles import Role, find_roles, named
 from bayesirl.data.rollouts import (
     about,
@@ -25,7 +26,6 @@ from bayesirl.data.rollouts import (
     numeric_parts,
 )
 from bayesirl.data.tables import Table
-from bayesirl.envs.episodes import Episodes
 from bayesirl.errors import InputError
 
 log = logging.getLogger(__name__)

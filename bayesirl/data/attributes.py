@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from bayesirl.data.directions import DIRECTION
+from bayesirl.data.features import IDENTIFIER
+from bayesirl.data.outliers import wild_values
 from bayesirl.data.tables import Table, as_text
-from bayesirl.envs.features import IDENTIFIER
-from bayesirl.envs.outliers import wild_values
 from bayesirl.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bayesirl.envs.episodes import Episodes
+from bayesirl.data.episodes import Episodes
 from bayesirl.errors import InputError
 
 if TYPE_CHECKING:

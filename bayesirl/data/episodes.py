@@ -1,44 +1,116 @@
-"""Read episodes from a table with a row per step, or from the files that RL libraries write."""
+"""Episodes of any environment, as the steps that a reward is a function of."""
 
-import os
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from bayesirl.data.array_files import ARRAY_SUFFIXES, is_arrow, read_arrays, read_arrow
-from bayesirl.data.minari import MINARI, read_minari
-from bayesirl.data.rollouts import episodes_from_arrays
-from bayesirl.data.steps import episodes_from_table
-from bayesirl.data.tables import Source, read_table
-from bayesirl.envs.episodes import Episodes, Recording
-
-if TYPE_CHECKING:
-    from minari import MinariDataset
-
-HEADER = "episode", "eps", "step", "timestep", "reward", "rewards", "action", "done", "dones"
+import numpy as np
 
 
-def read_episodes(source: "Source | Episodes | list[Recording] | MinariDataset") -> Episodes:
-    """Read episodes from a table, a file of arrays, or an imitation or Minari data set.
+class Recording(NamedTuple):
+    """One episode as it was played: T + 1 observations, and T actions and rewards."""
 
-    Rewards, flags and bookkeeping are recognised by name, and are not features.
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminated: bool
 
-    Args:
-        source: A DataFrame or file of `episode`, optional `step`, then features; an `.npz`, `.h5`
-            or `.hdf5` file; a folder that imitation saved; a Minari data set, its folder, or
-            `minari:ID`; or what `record` gives.
+
+class Origin(NamedTuple):
+    """Where in a table each step was: `prefix` is like "episodes.csv, row"."""
+
+    prefix: str
+    rows: np.ndarray
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Episodes:
+    """The steps of all episodes, end to end.
+
+    Attributes:
+        ids: A text id for each episode.
+        first_step: The steps of episode `i` are `first_step[i]:first_step[i + 1]`; at least one.
+        features: [steps, len(names)], finite floats.
+        names: The features' names, by which later episodes are matched to these.
+        categorical: The names of features that are codes, such as a discrete action, not amounts.
+        frames: [steps, height, width, channels] or [steps, channels, height, width], if any.
+        terminated: [episodes], whether each ended in a terminal state, if known. A timeout did not.
+        rewards: [steps], the true reward, if known. It is for evaluation, and no fit reads it.
+        origin: The row that each step came from, if they came from a table.
+        aside: [steps] for each numeric column that was taken for a reward, flag or bookkeeping.
+        actions: The names of the features that are actions, and not observations.
     """
-    if isinstance(source, Episodes):
-        return source
-    if isinstance(source, list) and source and all(isinstance(one, Recording) for one in source):
-        observations, actions, rewards, terminated = zip(*source, strict=True)
-        return episodes_from_arrays(observations, actions, rewards=rewards, terminated=terminated)
-    if isinstance(source, str | os.PathLike):
-        if is_arrow(source):
-            return read_arrow(source)
-        if str(source).startswith(MINARI) or Path(source).expanduser().is_dir():
-            return read_minari(source)
-        if Path(source).suffix.lower() in ARRAY_SUFFIXES:
-            return read_arrays(source)
-    elif hasattr(source, "iterate_episodes"):
-        return read_minari(source)
-    return episodes_from_table(read_table(source, HEADER, "episodes"))
+
+    ids: Sequence[str]
+    first_step: np.ndarray
+    features: np.ndarray
+    names: Sequence[str]
+    categorical: Sequence[str] = ()
+    frames: np.ndarray | None = None
+    terminated: np.ndarray | None = None
+    rewards: np.ndarray | None = None
+    origin: Origin | None = None
+    aside: Mapping[str, np.ndarray] = field(default_factory=dict)
+    actions: Sequence[str] = ()
+
+    def __repr__(self) -> str:
+        return f"Episodes({len(self)} episodes, {self.first_step[-1]} steps)"
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.first_step)
+
+    @property
+    def spans(self) -> np.ndarray:
+        """[episodes, 2], where each starts and stops among the steps."""
+        return np.column_stack([self.first_step[:-1], self.first_step[1:]])
+
+    @property
+    def returns(self) -> np.ndarray | None:
+        """Each episode's true return, if known."""
+        return None if self.rewards is None else np.add.reduceat(self.rewards, self.first_step[:-1])
+
+    def place(self, step: int) -> str:
+        """Where a user finds this step, which is counted from the start of the first episode."""
+        if self.origin:
+            return f"{self.origin.prefix} {self.origin.rows[step]}"
+        episode = int(np.searchsorted(self.first_step, step, side="right")) - 1
+        return f"episode {self.ids[episode]!r}, step {step - self.first_step[episode]}"
+
+    def including(self, names: Iterable[str]) -> "Episodes":
+        """These episodes, with any of these columns that were set aside as features after all."""
+        names = [names] if isinstance(names, str) else names
+        if not (back := [name for name in dict.fromkeys(names) if name in self.aside]):
+            return self
+        return replace(
+            self,
+            features=np.column_stack([self.features, *(self.aside[name] for name in back)]),
+            names=[*self.names, *back],
+            aside={name: values for name, values in self.aside.items() if name not in back},
+        )
+
+    def take(self, positions: Sequence[int] | np.ndarray) -> "Episodes":
+        """The episodes at these positions."""
+        positions = np.asarray(positions, int)
+        steps = ranges(self.first_step[positions], self.lengths[positions])
+        return Episodes(
+            [self.ids[i] for i in positions],
+            np.append(0, np.cumsum(self.lengths[positions])),
+            self.features[steps],
+            self.names,
+            self.categorical,
+            None if self.frames is None else self.frames[steps],
+            None if self.terminated is None else self.terminated[positions],
+            None if self.rewards is None else self.rewards[steps],
+            self.origin and self.origin._replace(rows=self.origin.rows[steps]),
+            {name: values[steps] for name, values in self.aside.items()},
+            self.actions,
+        )
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`arange(start, start + length)` for each pair, end to end."""
+    return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
-from bayesirl.envs.network import RoadNetwork
+from bayesirl.data.network import RoadNetwork
 
 NEARBY = 30.0  # typical links: most gaps are short, and a bounded search is much faster
 # What counts against a reading of a trip. A gap also counts its length, in typical links.

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from bayesirl.data.network import DEGREES
 from bayesirl.data.tables import MISSING, Table, as_text
-from bayesirl.envs.network import DEGREES
 
 log = logging.getLogger(__name__)
 

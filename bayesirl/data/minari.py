@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesirl.data.episodes import Episodes, Recording
 from bayesirl.data.rollouts import about, episodes_from_arrays
-from bayesirl.envs.episodes import Episodes, Recording
 from bayesirl.errors import InputError, import_extra
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesirl.data.episodes import Episodes
 from bayesirl.data.roles import FLAGS, Role, find_roles, named
 from bayesirl.data.tables import as_text
-from bayesirl.envs.episodes import Episodes
 from bayesirl.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -60,9 +60,10 @@ def episodes_from_arrays(
     first_step = np.cumsum([0, *(len(next(iter(parts.values()))) for parts in episodes)])
     parts = {name: np.concatenate([episode[name] for episode in episodes]) for name in episodes[0]}
     true = parts.pop("reward").astype(float) if "reward" in parts else None
-    return _without_rewards(
-        Episodes(text.tolist(), first_step, *_flatten(parts), terminated=ended, rewards=true)
-    )
+    found = Episodes(text.tolist(), first_step, *_flatten(parts), terminated=ended, rewards=true)
+    # The observations' columns come first.
+    seen = _flatten({path: part[:1] for path, part in parts.items() if path.startswith("obs")})[1]
+    return _without_rewards(replace(found, actions=found.names[len(seen) :]))
 
 
 def flatten_steps(

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bayesirl.data.boundaries import Layout, find_episodes
+from bayesirl.data.episodes import Episodes, Origin
 from bayesirl.data.roles import FLAGS, Role, find_roles, named
 from bayesirl.data.tables import Table
-from bayesirl.envs.episodes import Episodes, Origin
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +53,7 @@ def episodes_from_table(table: Table) -> Episodes:
         rewards=table.numbers(true[0])[layout.order] if true else None,
         origin=Origin(f"{table.name}, {table.unit}", table.rows[layout.order]),
         aside={name: values for name, values in aside.items() if np.isfinite(values).all()},
+        actions=[name for name in names if name.lower().startswith("action")],
     )
 
 

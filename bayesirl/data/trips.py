@@ -1,213 +1,99 @@
-"""Read trips, setting aside those that cannot have been driven on the network."""
+"""Paths driven on a road network."""
 
-import logging
-import re
-from collections.abc import Callable
-from dataclasses import replace
-from itertools import pairwise
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from pyarrow import compute
 
-from bayesirl.data.ids import find_ids
-from bayesirl.data.ordering import SEQUENCE, TIME, sort_key, sort_rows
-from bayesirl.data.tables import Source, Table, read_table
-from bayesirl.data.visits import (
-    Visits,
-    check_turns,
-    hops_of,
-    listed,
-    node_ids,
-    nodes_to_links,
-    orient_streets,
-)
-from bayesirl.envs.network import RoadNetwork
-from bayesirl.envs.trips import Trips
-
-log = logging.getLogger(__name__)
-
-PATH_COLUMNS = ("link", "cpath", "path", "node", "nodes")
-SEPARATORS = ",;|>[]()'\" \t\n"
-FILLED = "gap_filled"
+from bayesirl.data.network import RoadNetwork
+from bayesirl.data.terms import labelled, term_table
+from bayesirl.errors import InputError
 
 
-def read_trips(source: Source, network: RoadNetwork, *, fill_gaps: bool = False) -> Trips:
-    """Read trips on a network. Those that cannot be used are listed in `Trips.rejected`.
+@dataclass(frozen=True, eq=False, repr=False)
+class Trips:
+    """Usable trips, each of at least two links joined by allowed turns.
 
-    Args:
-        source: A table `trip,link` or `trip,node`, in driving order unless it has a column of
-            sequence numbers or times; or one row per trip with a delimited `path`, `cpath` or
-            `nodes`. Either may have a `driver`.
+    Attributes:
         network: The network that they were driven on.
-        fill_gaps: Join links that do not meet by the shortest path, instead of rejecting the trip.
-            Such links are marked in `Trips.filled`, and no choice at them counts as evidence.
-
-    Raises:
-        InputError: If the table itself cannot be read, naming the file, the row and the cause.
+        ids: A text id for each trip.
+        paths: Each trip's links in driving order, as positions in the network.
+        drivers: A text id for each trip's driver, if known.
+        rejected: Why each other trip of the input could not be used, by id.
+        input_order: Every id of the input, rejected or not, if that differs from `ids`.
+        filled: Which links of each path were not recorded but put into a gap, if any could be.
     """
-    table, column = _columns(read_table(source, ("trip", "id", *PATH_COLUMNS), "the trips table"))
-    kind = "node" if column.startswith("node") else "link"
-    if kind == "node" and "u" not in network.links:
-        raise table.error("trips are given as nodes, but the network's links have no u and v")
-    known = network.links.index if kind == "link" else node_ids(network)
 
-    if column == kind:
-        trip, ids = pd.factorize(table.ids("trip"))
-        owner, typed = trip, table.ids(column, blank=True)
-    else:
-        row, typed = _split_paths(table, column, known)
-        trip, ids = pd.factorize(_row_ids(table, has_path=np.isin(np.arange(len(table)), row)))
-        owner = trip[row]
-    codes, spellings = pd.factorize(typed)
-    at, words = find_ids(known, spellings)[codes], spellings.to_numpy()
-    order, tied = np.arange(len(at)), np.zeros(len(at), bool)
-    if column == kind:
-        order, tied = _driving_order(table, trip, at, _joins(network, kind))
-    position = pd.Series(owner[order]).groupby(owner[order]).cumcount().to_numpy() + 1
-    rows = {"trip": owner[order], "position": position, "at": at[order], "word": codes[order]}
-    marked = column == "link" and FILLED in table
-    filled = table.numbers(FILLED)[order] > 0 if marked else False
-    visits = Visits(pd.DataFrame(rows | {"tied": tied, "filled": filled}))
+    network: RoadNetwork
+    ids: Sequence[str]
+    paths: Sequence[np.ndarray]
+    drivers: Sequence[str] | None = None
+    rejected: dict[str, str] = field(default_factory=dict)
+    input_order: Sequence[str] | None = None
+    filled: Sequence[np.ndarray] | None = None
 
-    drivers, excluded = _drivers(table, trip, ids)
-    if column != kind:
-        excluded |= dict.fromkeys(trip[pd.Index(trip).duplicated()], "several rows have this id")
-    empty = np.bincount(owner, (words != "")[codes], len(ids)) == 0
-    visits.reasons = excluded | dict.fromkeys(np.flatnonzero(empty).tolist(), f"no {kind}s")
-    visits.rows = visits.rows[~np.isin(visits["trip"], list(visits.reasons))]
-    visits.reject(visits["tied"], lambda i: f"two {kind}s have the same sequence number")
-    word = visits["word"]
-    visits.reject(
-        visits["at"] < 0,
-        lambda i: f"unknown {kind} {words[word[i]]!r}" if words[word[i]] else f"blank {kind}",
-    )
-    if kind == "node":
-        nodes_to_links(visits, network, fill_gaps)
-    else:
-        orient_streets(visits, network, fill_gaps)
-    check_turns(visits, network, fill_gaps)
+    def __repr__(self) -> str:
+        return f"Trips({len(self)} usable, {len(self.rejected)} rejected)"
 
-    usable, starts = np.unique(visits["trip"], return_index=True)
-    names = ids.tolist()
-    _log_filled(table, visits)
-    return Trips(
-        network,
-        [names[i] for i in usable],
-        _by_trip(visits["at"].astype(np.int64), starts),
-        None if drivers is None else [drivers[i] for i in usable],
-        {names[i]: reason for i, reason in sorted(visits.reasons.items())},
-        names,
-        _by_trip(visits["filled"], starts) if fill_gaps or marked else None,
-    )
+    def __len__(self) -> int:
+        return len(self.paths)
 
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter(self.paths)
 
-def _by_trip(values: np.ndarray, starts: np.ndarray) -> list[np.ndarray]:
-    """Several times as fast as `np.split`."""
-    return [values[start:end] for start, end in pairwise([*starts.tolist(), len(values)])]
+    @property
+    def observed(self) -> np.ndarray:
+        """For the links of all paths end to end, whether what the driver did next is known.
 
+        A turn onto or off a filled link is only a guess.
+        """
+        sizes = np.array([len(path) for path in self.paths], int)
+        if self.filled is None:
+            return np.ones(sizes.sum(), bool)
+        filled = np.concatenate([np.empty(0, bool), *self.filled])
+        observed = ~(filled | np.roll(filled, -1))
+        observed[sizes.cumsum() - 1] = True
+        return observed
 
-def _columns(table: Table) -> tuple[Table, str]:
-    """The table with its columns under their usual names, and the one that holds the paths."""
-    if not any(name in table for name in PATH_COLUMNS):
-        table = table.recognise(link=["edge"], node=[])
-    column = table.find(*PATH_COLUMNS)
-    by_step = column in ("link", "node")
-    table = table.recognise("driver", trip=[] if by_step else ["id"])
-    used = [table.find("trip"), column, "driver"]
-    table.log_ignored([*used, *SEQUENCE, *TIME, FILLED] if by_step else used)
-    return table, column
+    @property
+    def terms(self) -> pd.DataFrame:
+        """See `term_table`."""
+        trip = np.repeat(np.arange(len(self)), [len(path) for path in self.paths])
+        parts = {
+            "trip": labelled(trip, self.ids),
+            "position": np.arange(len(trip)) - np.searchsorted(trip, trip),
+            "link": labelled(np.concatenate(self.paths), self.network.links.index),
+        }
+        return term_table(self.ids, trip, parts, {"trip": self.ids, "driver": self.drivers})
 
+    def check_usable(self, source: str = "") -> None:
+        """Refuse trips of which most were rejected: the rest would be a biased few."""
+        if len(self.rejected) > len(self):
+            examples = "; ".join(f"trip {t!r}, {why}" for t, why in [*self.rejected.items()][:3])
+            mend = "; --fill-gaps mends gaps" if "gap:" in examples else ""
+            raise InputError(
+                f"{source}{len(self.rejected)} of {len(self.rejected) + len(self)} trips cannot be "
+                f"used ({examples}). Check that they are on this network{mend}"
+            )
 
-def _log_filled(table: Table, visits: Visits) -> None:
-    if (filled := visits["filled"]).any():
-        gaps = filled & ~(np.roll(filled, 1) & visits.continues)
-        log.warning(
-            "%s: %d gap(s) in %d trip(s) were filled with %d link(s), which count as no evidence",
-            *(table.name, gaps.sum(), len(np.unique(visits["trip"][filled])), filled.sum()),
+    def take(self, positions: Sequence[int] | np.ndarray) -> "Trips":
+        """The usable trips at these positions."""
+        return Trips(
+            self.network,
+            [self.ids[i] for i in positions],
+            [self.paths[i] for i in positions],
+            None if self.drivers is None else [self.drivers[i] for i in positions],
+            filled=None if self.filled is None else [self.filled[i] for i in positions],
         )
 
-
-def _joins(network: RoadNetwork, kind: str) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-    """A test of whether one link (or node) can be followed directly by another."""
-    if kind == "link":
-        if network.reverse is None:
-            return lambda a, b: network.find_turns(a, b) >= 0
-        own = np.arange(network.n_links)
-        ways = own, np.where(network.reverse < 0, own, network.reverse)
-        return lambda a, b: np.any(
-            [network.find_turns(first[a], second[b]) >= 0 for first in ways for second in ways], 0
-        )
-    hops = hops_of(network).index
-    return lambda a, b: hops.get_indexer(pd.MultiIndex.from_arrays([a, b])) >= 0
-
-
-def _row_ids(table: Table, has_path: np.ndarray) -> pd.Series:
-    """The trip id of each row. FMM writes 0 for every trip it fails to match: tell those apart."""
-    ids = table.ids("trip")
-    placeholder = ids.duplicated(keep=False) & ~has_path
-    return ids.mask(placeholder, ids + " (row " + pd.Series(table.rows).astype("str") + ")")
-
-
-def _split_paths(table: Table, column: str, known: pd.Index) -> tuple[np.ndarray, pd.Series]:
-    """The row that each id of a column of paths came from, and the id."""
-    cells = table.frame[column]
-    if any(map(pd.api.types.is_list_like, cells)):
-        flat = cells.explode()
-        rows = flat.index.to_numpy()
-        spread = replace(table, frame=flat.to_frame(), rows=table.rows[rows])
-        return rows, spread.ids(column, blank=True)
-    in_ids = set("".join(known))
-    separators = "".join(re.escape(mark) for mark in SEPARATORS if mark not in in_ids)
-    lists = compute.split_pattern_regex(pa.array(table.text(column)), f"[{separators}]+")
-    ids = pd.Series(compute.list_flatten(lists), dtype="str").str.strip()
-    rows = compute.list_parent_indices(lists).to_numpy()
-    return rows[ids != ""], ids[ids != ""]
-
-
-def _driving_order(
-    table: Table, trip: np.ndarray, at: np.ndarray, joins: Callable[..., np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The order of the rows, and which of them (in that order) contest a sequence number."""
-
-    def breaks(order: np.ndarray) -> int:
-        a, b = at[order[:-1]], at[order[1:]]
-        moves = (np.diff(trip[order]) == 0) & (a != b)
-        return int((~joins(a[moves], b[moves])).sum())
-
-    keys = [sort_key(table, column, trip) for column in SEQUENCE if column in table]
-    order = sort_rows(trip, keys)
-    same = np.diff(trip[order], prepend=-1) == 0
-    for key in keys:
-        same &= np.diff(key[order], prepend=np.nan) == 0
-    # Times matter only where sequence numbers leave the order open.
-    if (clocks := [column for column in TIME if column in table]) and same.any():
-        times = [sort_key(table, column, trip) for column in clocks]
-        by_time = sort_rows(trip, keys + times)
-        if np.array_equal(by_time, order) or breaks(by_time) <= breaks(order):
-            order = by_time
-            for key in times:
-                same &= np.diff(key[order], prepend=np.nan) == 0
-        else:  # The time spent on each link, say.
-            message = "%s: not sorting by %r, since the trips are better connected as they stand"
-            log.warning(message, table.name, clocks[-1])
-    numbered = np.zeros(len(trip), bool)
-    for key in keys:
-        numbered |= np.bincount(trip, key != 0)[trip[order]] > 0
-    return order, same & numbered & (np.diff(at[order], prepend=0) != 0)
-
-
-def _drivers(table: Table, trip: np.ndarray, ids: pd.Index) -> tuple[Any, dict[int, str]]:
-    """Each trip's driver if any is named, and the reason against each trip with several."""
-    if "driver" not in table:
-        return None, {}
-    named = pd.DataFrame({"trip": trip, "driver": table.ids("driver", blank=True)})
-    named = named[named["driver"] != ""].drop_duplicates()
-    # Unnamed drivers are not all one person.
-    drivers = ("(unknown, trip " + ids + ")").to_numpy(copy=True)
-    drivers[named["trip"]] = named["driver"].to_numpy()
-    shared = named[named.duplicated("trip", keep=False)].groupby("trip")["driver"]
-    reasons = {code: f"more than one driver: {listed(names)}" for code, names in shared}
-    return drivers if len(named) else None, reasons
+    def to_frame(self) -> pd.DataFrame:
+        """The table `trip,link[,driver][,gap_filled]`, one row per link."""
+        sizes = [len(path) for path in self.paths]
+        links = self.network.links.index[np.concatenate([np.empty(0, int), *self.paths])]
+        table = pd.DataFrame({"trip": np.repeat(self.ids, sizes), "link": links})
+        if self.drivers is not None:
+            table["driver"] = np.repeat(self.drivers, sizes)
+        if self.filled is not None:
+            table["gap_filled"] = np.concatenate([np.empty(0, int), *self.filled])
+        return table

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from bayesirl.data.directions import have_opposite
 from bayesirl.data.gaps import orient, shortest_paths
-from bayesirl.envs.network import RoadNetwork
+from bayesirl.data.network import RoadNetwork
 
 # With a reverse for fewer of its links than this, a network may just have one row for each street.
 FEW_REVERSED = 0.1

@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pandas as pd
 
+from bayesirl.data.episodes import Episodes
 from bayesirl.data.ids import find_ids
 from bayesirl.data.tables import Table
-from bayesirl.envs.episodes import Episodes
 
 OPTION = "label_one (--label-one)"
 # The columns of the two sides are named by these, alone or after a word, as in `model_a`.

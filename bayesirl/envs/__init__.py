@@ -1,5 +1,14 @@
-"""MDPs, road networks and simulators."""
+"""Simulators and Gymnasium tasks, with the containers that they fill."""
 
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from bayesirl.data.episodes import Episodes as Episodes
+from bayesirl.data.mdp import Demonstrations as Demonstrations
+from bayesirl.data.mdp import TabularMDP as TabularMDP
+from bayesirl.data.network import RoadNetwork as RoadNetwork
+from bayesirl.data.rankings import Rankings as Rankings
+from bayesirl.data.trips import Trips as Trips
+from bayesirl.envs.gridworld import GridWorld as GridWorld
+from bayesirl.envs.gridworld import simulate_agents as simulate_agents
+from bayesirl.envs.reward_field import RewardField as RewardField
+from bayesirl.envs.simulate import TripSimulator as TripSimulator
+from bayesirl.envs.simulate import make_city as make_city
+from bayesirl.envs.tasks import make_task as make_task

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from bayesirl.envs.mdp import Demonstrations, TabularMDP
+from bayesirl.data.mdp import Demonstrations, TabularMDP
 from bayesirl.errors import InputError
 
 STEPS = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])  # Up, right, down, left.

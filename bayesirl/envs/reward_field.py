@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from bayesirl.envs.episodes import Episodes
-from bayesirl.envs.rankings import Rankings
+from bayesirl.data.episodes import Episodes
+from bayesirl.data.rankings import Rankings
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csgraph
 
-from bayesirl.envs.network import RoadNetwork
-from bayesirl.envs.trips import Trips
+from bayesirl.data.network import RoadNetwork
+from bayesirl.data.trips import Trips
 from bayesirl.errors import InputError
 
 ATTEMPTS = 2000

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from bayesirl.data.trips import Trips
 from bayesirl.envs.reward_field import RewardField
 from bayesirl.envs.simulate import TripSimulator, make_city
-from bayesirl.envs.trips import Trips
 from bayesirl.experiments.runner import Cell, run_cells
-from bayesirl.fit.trips import fit_routes
-from bayesirl.inference.batches import Arranger
+from bayesirl.fitting.fit_trips import fit_routes
 from bayesirl.inference.calibration import Calibration, calibrate
+from bayesirl.inference.strategy import Method
+from bayesirl.models.batches import Arranger
 from bayesirl.models.demonstrations import rbirl
 from bayesirl.models.preferences import Items, last_layer
 from bayesirl.models.reliability import ANOMALOUS
@@ -67,10 +68,11 @@ def flag_table(stated: np.ndarray, true: np.ndarray) -> pd.DataFrame:
     return table.assign(se=np.sqrt(table["se"] / table["trips"]))
 
 
-def _save_ranks(out: Path, model: str, **settings: Any) -> None:
-    np.savez(
-        out / "arrays.npz", allow_pickle=False, **calibrate(*PROBLEMS[model](), **settings).ranks
-    )
+def _save_ranks(out: Path, model: str, inference: str, **settings: Any) -> None:
+    # The priors are the library's own, so each fit is tested as `fit_routes` tests it.
+    method = Method(None if inference == "default" else inference, familiar=True)
+    found = calibrate(*PROBLEMS[model](), inference=method, **settings)
+    np.savez(out / "arrays.npz", allow_pickle=False, **found.ranks)
 
 
 def _save_flags(out: Path, cities: int, seed: int) -> None:
@@ -93,7 +95,7 @@ def run(
                 _save_ranks, model=model, inference=inference, simulations=simulations, seed=seed
             ),
         )
-        for model, inference in product(PROBLEMS, ("laplace", "nuts"))
+        for model, inference in product(PROBLEMS, ("default", "nuts"))
     }
     flagged = Cell(
         f"{root}/flags", partial(_save_flags, cities=max(simulations // 40, 1), seed=seed)

@@ -16,7 +16,7 @@ from bayesirl.experiments.control_summary import write_summary
 from bayesirl.experiments.methods import FITS, REWARDS
 from bayesirl.experiments.runner import Cell, run_cells
 from bayesirl.experiments.summary import read_result
-from bayesirl.planning.presets import load_for_task, uses_ram
+from bayesirl.rl.presets import load_for_task, uses_ram
 
 COMPARED = "t-rex", "published", "gr-irl", "risk-averse"
 

@@ -9,22 +9,22 @@ import numpy as np
 import pandas as pd
 from gymnasium.vector import VectorEnv
 
-from bayesirl.data.episodes import read_episodes
+from bayesirl.data.episodes import Episodes, Recording
 from bayesirl.data.minari import write_minari
-from bayesirl.envs.episodes import Episodes, Recording
-from bayesirl.envs.rankings import Rankings
+from bayesirl.data.rankings import Rankings
+from bayesirl.data.read_episodes import read_episodes
 from bayesirl.envs.tasks import make_task
 from bayesirl.errors import ConvergenceWarning
 from bayesirl.experiments.summary import read_result, write_result
-from bayesirl.fit.ranks import fit_ranks
-from bayesirl.inference.training import Training
-from bayesirl.planning.learner import Learned, train_policy
-from bayesirl.planning.policy import Policy
-from bayesirl.planning.presets import settings_for
-from bayesirl.planning.recording import record
-from bayesirl.results.field import reward_field
-from bayesirl.results.ranks import RankRun
-from bayesirl.results.wrappers import VectorLearnedReward
+from bayesirl.fitting.fit_ranks import fit_ranks
+from bayesirl.fitting.preferences.training import Training
+from bayesirl.rl.learner import Learned, train_policy
+from bayesirl.rl.policy import Policy
+from bayesirl.rl.presets import settings_for
+from bayesirl.rl.recording import record
+from bayesirl.rl.wrappers import VectorLearnedReward
+from bayesirl.runs.field import reward_field
+from bayesirl.runs.rank_run import RankRun
 
 # Demonstrations come from this many ranks, in this first share of training.
 RANKS, EARLY = 12, 0.125

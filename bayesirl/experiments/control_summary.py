@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bayesirl.experiments.summary import account, interval
-from bayesirl.results.plots import LABELS, plot_reward_field
+from bayesirl.report.plots import LABELS, plot_reward_field
 
 BASELINES = ["random", "mean_demonstration", "best_demonstration"]
 OF_FITS = ["accuracy", "length_only_accuracy", "snippet_accuracy", "correlation"]

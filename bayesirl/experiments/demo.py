@@ -4,8 +4,8 @@ import numpy as np
 
 from bayesirl.envs.simulate import TripSimulator, make_city
 from bayesirl.experiments.metrics import auc, length_ratio
-from bayesirl.fit.trips import fit_routes
-from bayesirl.results.trips import RouteRun
+from bayesirl.fitting.fit_trips import fit_routes
+from bayesirl.runs.trip_runs import RouteRun
 
 
 def demo(seed: int = 0) -> tuple[RouteRun, str]:

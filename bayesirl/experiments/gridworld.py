@@ -18,7 +18,7 @@ from bayesirl.experiments.methods import METHODS, checked, style
 from bayesirl.experiments.metrics import auc, dcg
 from bayesirl.experiments.runner import Cell, run_cells
 from bayesirl.experiments.summary import account, half_width, interval, read_result, write_result
-from bayesirl.fit.trips import PAPER_BETA, fit_mdp
+from bayesirl.fitting.fit_trips import PAPER_BETA, fit_mdp
 from bayesirl.planning.tabular import optimal_q
 
 SIZES = 6, 9, 12

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import special, stats
 from scipy.sparse import csgraph
 
-from bayesirl.envs.trips import Trips
+from bayesirl.data.trips import Trips
 
 
 def auc(reliability: ArrayLike, good: ArrayLike) -> float:

@@ -12,18 +12,18 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from bayesirl.data.trips import Trips
 from bayesirl.envs.simulate import TripSimulator
-from bayesirl.envs.trips import Trips
 from bayesirl.errors import ConvergenceWarning, InputError
 from bayesirl.experiments.methods import METHODS, checked, style
 from bayesirl.experiments.metrics import auc, length_ratio
 from bayesirl.experiments.runner import Cell, run_cells
 from bayesirl.experiments.summary import account, read_result, write_result
-from bayesirl.fit.trips import fit_routes
-from bayesirl.inference.em import EM
+from bayesirl.fitting.fit_trips import fit_routes
+from bayesirl.inference.paper.em import EM
 from bayesirl.planning.problem import Problem
-from bayesirl.results.scoring import Scorer
-from bayesirl.results.storage import to_tables
+from bayesirl.runs.scoring import Scorer
+from bayesirl.runs.storage import to_tables
 
 COMPARED = "rbirl", "birl", "rbirl-paper", "gbirl-paper", "birl-paper"
 HELD_OUT, PLANTED, SUBSETS = 0.15, 0.1, 4

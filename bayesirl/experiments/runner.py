@@ -14,8 +14,8 @@ from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from bayesirl.errors import CellError, InputError, import_extra
-from bayesirl.experiments.workers import LocalWorkers
 from bayesirl.progress import progress
+from bayesirl.workers import LocalWorkers
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""Ways to a posterior: the Gaussian approximation, NUTS and variational EM."""
+"""Ways to a posterior: the Gaussian approximation, NUTS and a user's guide."""
 
 import lazy_loader
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -12,7 +13,7 @@ from bayesirl.progress import progress
 
 
 class DenseCurvature:
-    """H = LLᵀ. `colour` applies L⁻ᵀ, so it turns white noise into draws from N(0, H⁻¹)."""
+    """H = LLᵀ. `unwhiten` applies L⁻ᵀ, so it turns white noise into draws from N(0, H⁻¹)."""
 
     # A larger factor no longer fits the cache, so single vectors go through it in float32.
     SMALL = 500
@@ -36,12 +37,12 @@ class DenseCurvature:
     def solve(self, rows: np.ndarray) -> np.ndarray:
         return linalg.cho_solve((self._factor, True), rows.T, check_finite=False).T
 
-    def colour(self, x: np.ndarray) -> np.ndarray:
+    def unwhiten(self, x: np.ndarray) -> np.ndarray:
         if x.ndim == 1 and len(x) > self.SMALL:
             return products.lower_transposed_times(self._inverse, x.astype(np.float32))
         return linalg.solve_triangular(self._factor, x.T, "T", True, check_finite=False).T
 
-    def colour_transposed(self, gradient: np.ndarray) -> np.ndarray:
+    def unwhiten_transposed(self, gradient: np.ndarray) -> np.ndarray:
         if len(gradient) > self.SMALL:
             return products.lower_times(self._inverse, gradient.astype(np.float32))
         return linalg.solve_triangular(self._factor, gradient, "N", True, check_finite=False)
@@ -51,11 +52,11 @@ class DenseCurvature:
         return np.ascontiguousarray(linalg.lapack.dtrtri(self._factor, lower=True)[0], np.float32)
 
     def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
-        return self.colour(rng.standard_normal((size, len(self._factor))))
+        return self.unwhiten(rng.standard_normal((size, len(self._factor))))
 
 
 class IterativeCurvature:
-    """H = F + diag(prior). `colour` scales by the diagonal alone; `sample` is exact.
+    """H = F + diag(prior). `unwhiten` scales by the diagonal alone; `sample` is exact.
 
     Args:
         information: Maps up to `LANES` rows [n, parameters] to rows·F.
@@ -78,10 +79,10 @@ class IterativeCurvature:
     def times(self, rows: np.ndarray) -> np.ndarray:
         return self._information(rows) + self._prior * rows
 
-    def colour(self, x: np.ndarray) -> np.ndarray:
+    def unwhiten(self, x: np.ndarray) -> np.ndarray:
         return x * self._scale
 
-    colour_transposed = colour
+    unwhiten_transposed = unwhiten
 
     def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
         """If b has covariance H, then H⁻¹b has covariance H⁻¹."""
@@ -170,11 +171,11 @@ class CorrectedCurvature:
         measured = np.where(values > least, measured, least * believed)
         self._update = believed / np.sqrt(values) - measured / values
 
-    def colour(self, x: np.ndarray) -> np.ndarray:
-        return self._correct(self.base.colour(x))
+    def unwhiten(self, x: np.ndarray) -> np.ndarray:
+        return self._correct(self.base.unwhiten(x))
 
-    def colour_transposed(self, gradient: np.ndarray) -> np.ndarray:
-        return self.base.colour_transposed(gradient + self._along @ gradient @ self._update)
+    def unwhiten_transposed(self, gradient: np.ndarray) -> np.ndarray:
+        return self.base.unwhiten_transposed(gradient + self._along @ gradient @ self._update)
 
     def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
         return self._correct(self.base.sample(rng, size))
@@ -184,8 +185,26 @@ class CorrectedCurvature:
 
     @property
     def correction(self) -> tuple[np.ndarray, np.ndarray]:
-        """A and B, each [k, parameters], such that `colour` adds x·AᵀB to the base's x."""
+        """A and B, each [k, parameters], such that `unwhiten` adds x·AᵀB to the base's x."""
         return self._update, self._along
 
     def _correct(self, offset: np.ndarray) -> np.ndarray:
         return offset + offset @ self._update.T @ self._along
+
+
+AnyCurvature = Curvature | CorrectedCurvature
+
+
+class Gaussian(NamedTuple):
+    """N(centre, curvature⁻¹) over a target's unconstrained vector."""
+
+    centre: np.ndarray
+    curvature: AnyCurvature
+
+    def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
+        return self.centre + self.curvature.sample(rng, size)
+
+    def offsets(self, seed: int, pairs: int) -> np.ndarray:
+        """[2·pairs, parameters]: draws about zero, each followed by its opposite."""
+        half = self.curvature.sample(np.random.default_rng(seed), pairs)
+        return np.stack([half, -half], axis=1).reshape(2 * pairs, -1)

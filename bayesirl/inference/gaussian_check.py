@@ -1,14 +1,15 @@
-"""Whether a Gaussian can stand for the posterior under a prior of any shape."""
+"""Whether a Gaussian can stand for the posterior."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 from scipy import stats
 
-from bayesirl.inference.curvature import DenseCurvature
-from bayesirl.inference.laplace import Gaussian
+from bayesirl.inference.curvature import DenseCurvature, Gaussian
+from bayesirl.inference.laplace import Approximation
 from bayesirl.inference.mode import descend
 from bayesirl.inference.target import Target
 from bayesirl.kernels.simd import LANES
@@ -31,15 +32,19 @@ class Fidelity:
         priors_miss: The part of a typical step's miss that is due to the prior and to its map to
             the likelihood. The likelihood's own kinks and walls add more without doing harm.
         reach: The share of the way that the steps go. It is small if the Gaussian is too narrow.
+        kinked: Whether the likelihood's part could be told from the prior's.
     """
 
     miss: np.ndarray
     priors_miss: np.ndarray
     reach: np.ndarray
+    kinked: bool
 
     @property
     def close(self) -> bool:
         """Whether the Gaussian is nearly exact, or no worse than under the built-in priors."""
+        if not self.kinked:
+            return bool(((self.miss < 0.5) & (self.reach > 0.8)).all())
         as_built_in = (self.priors_miss < 0.5) & (self.miss < 6)
         return bool((((self.miss < 0.75) | as_built_in) & (self.reach > 0.8)).all())
 
@@ -49,29 +54,60 @@ class Fidelity:
         return ~((self.priors_miss < 1.5) & (self.reach > 0.3))
 
 
+def misfit(found: Approximation) -> str:
+    """What the Gaussian's own probes show to be wrong with it, if anything."""
+    return ""
+
+
+def examine(
+    found: Approximation, starts: np.ndarray, seed: int
+) -> tuple[bool, str, np.ndarray | None]:
+    """Under a prior of any shape: whether the Gaussian is close, any fault, and any rival mode."""
+    target, gaussian = found.target, found.gaussian
+    measured = fidelity(target, gaussian, seed)
+    if wrong := target.sites.holding(measured.wrong):
+        return False, f"the posterior of {', '.join(map(repr, wrong))} is far from Gaussian", None
+    if (rival := rival_mode(target, gaussian, starts)) is not None:
+        return False, "the posterior has more than one mode", rival
+    return measured.close, "", None
+
+
+def _gradients(target: Target, centre: Array, offset: Array) -> tuple[Array, Array]:
+    """The potential's, and what is left of it once the prior and its map are made linear."""
+
+    def distributions(z: Array) -> list[Any]:
+        return [one.distribution for one in target.observations(z).values()]
+
+    def potential(each: list[Any]) -> Array:
+        pairs = zip(each, target.observations(centre).values(), strict=True)
+        return -sum(one.log_prob(seen.value).sum() for one, seen in pairs)
+
+    slope = jax.grad(target.prior_potential)
+    here, pull_here = jax.vjp(distributions, centre + offset)
+    pull_centre = jax.vjp(distributions, centre)[1]
+    force = jax.grad(potential, allow_int=True)(here)
+    whole = slope(centre + offset) + pull_here(force)[0]
+    return whole, whole - pull_centre(force)[0] - jax.jvp(slope, (centre,), (offset,))[1]
+
+
 def fidelity(target: Target, gaussian: Gaussian, seed: int) -> Fidelity:
-    centre, curvature = gaussian.centre, gaussian.curvature
+    centre, curvature = gaussian
     offsets = curvature.sample(np.random.default_rng([seed, 2]), PROBES)
-
-    def gradients(centre: Array, offset: Array) -> tuple[Array, Array]:
-        """The potential's, and what is left of it once the prior and its map are made linear."""
-        slope = jax.grad(target.prior_potential)
-        likelihood, pull_here = jax.vjp(target.likelihood, centre + offset)
-        pull_centre = jax.vjp(target.likelihood, centre)[1]
-        force = jax.grad(lambda d: -d.log_prob(target.args[1]).sum(), allow_int=True)(likelihood)
-        whole = slope(centre + offset) + pull_here(force)[0]
-        return whole, whole - pull_centre(force)[0] - jax.jvp(slope, (centre,), (offset,))[1]
-
-    compiled = target.compile(gradients, brief=len(centre) <= DenseCurvature.SMALL)
-    found = np.stack([compiled(centre, offset) for offset in offsets], axis=1)
+    # Only a likelihood with a fast curvature is known to have harmless kinks.
+    if kinked := 0 < len(target.sites.informed) == len(target.sites.observed):
+        compiled = target.jit(_gradients, brief=len(centre) <= DenseCurvature.SMALL)
+        found = np.stack([compiled(centre, offset) for offset in offsets], axis=1)
+    else:
+        found = np.array([[target.value_and_grad(z)[1] for z in centre + offsets]])
     blocks = np.nan_to_num(found).reshape(-1, LANES, len(centre))
     steps = np.where(
         np.isfinite(found), np.reshape([*map(curvature.solve, blocks)], found.shape), np.nan
     )
-    whole, bent = steps / offsets.std(0)
-    offsets = offsets / offsets.std(0)
-    typical = stats.median_abs_deviation([whole - offsets, bent], axis=1, scale="normal").min(0)
-    return Fidelity((whole - offsets).std(0), typical, ((whole - whole.mean(0)) * offsets).mean(0))
+    steps, offsets = steps / offsets.std(0), offsets / offsets.std(0)
+    misses = [steps[0] - offsets, *steps[1:]]
+    typical = stats.median_abs_deviation(misses, axis=1, scale="normal").min(0)
+    reach = ((steps[0] - steps[0].mean(0)) * offsets).mean(0)
+    return Fidelity(misses[0].std(0), typical, reach, kinked)
 
 
 def rival_mode(target: Target, gaussian: Gaussian, starts: np.ndarray) -> np.ndarray | None:

@@ -1,64 +1,106 @@
 """The Gaussian approximation of a posterior."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesirl.inference.curvature import CorrectedCurvature, Curvature
-from bayesirl.inference.mode import Information, descend
+from bayesirl.inference.curvature import Gaussian
+from bayesirl.inference.information import marginal_curvature
+from bayesirl.inference.mode import ValueAndGrad, descend, find_mode
+from bayesirl.inference.posterior import Posterior
 from bayesirl.inference.target import Target
 from bayesirl.progress import progress
 
 # The centre has settled once a round moves it by less than this many sds.
 SETTLED = 0.15
+MOST_ROUNDS = 12
+# Pairs of draws times parameters. With many parameters, their errors average out over few pairs.
+PROBED, FEWEST_PAIRS, MOST_PAIRS = 16_000, 4, 24
+
+
+class Probes(NamedTuple):
+    """The potential [n] and its gradient [n, parameters] at `Gaussian.offsets` from a point."""
+
+    offsets: np.ndarray
+    values: np.ndarray
+    gradients: np.ndarray
+
+    @classmethod
+    def around(cls, value_and_grad: ValueAndGrad, z: np.ndarray, offsets: np.ndarray) -> "Probes":
+        values, gradients = zip(*map(value_and_grad, z + offsets), strict=True)
+        return cls(offsets, np.array(values), np.array(gradients))
 
 
 @dataclass(frozen=True)
-class Gaussian:
-    """N(centre, curvature⁻¹) over a target's unconstrained vector.
+class Approximation:
+    """A Gaussian, with the problems and diagnostics of the search that found it.
 
     Attributes:
-        shift: How far the centre moved in its last round, as a root mean square in sds.
+        probes: Around its centre, if the search left any. They test it at no further cost.
     """
 
-    centre: np.ndarray
-    curvature: Curvature | CorrectedCurvature
-    shift: float = 0.0
+    target: Target
+    gaussian: Gaussian
+    problems: list[str]
+    diagnostics: dict[str, Any]
+    probes: Probes | None = None
 
-    def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
-        return self.centre + self.curvature.sample(rng, size)
+    def sample(self, method: str, draws: int, seed: int) -> Posterior:
+        """Independent draws, as one chain: an R̂ across several would pass whatever went wrong."""
+        z = self.gaussian.sample(np.random.default_rng([seed, 1]), draws)
+        return Posterior(self.target, method, z[None], self.problems, self.diagnostics)
 
 
-def gaussian_at(information: Information, z: np.ndarray) -> Gaussian:
+def approximate(
+    target: Target, seed: int, at_mode: bool = False, tune: bool = True
+) -> Approximation:
+    """`at_mode` leaves the Gaussian where the search for the mode ended."""
+    mode = find_mode(target, rough=not at_mode, tune=tune)
+    diagnostics = {"rounds": len(mode.log_density), "log_density": mode.log_density[-1]}
+    problems = [] if mode.converged else ["the search for the mode was still climbing at its end"]
+    found = Approximation(mode.target, gaussian_at(mode.target, mode.z), problems, diagnostics)
+    return found if at_mode else recentred(found, seed)
+
+
+def gaussian_at(target: Target, z: np.ndarray) -> Gaussian:
     """Laplace's approximation, if `z` is the mode."""
-    return Gaussian(z, information.marginal(z))
+    return Gaussian(z, marginal_curvature(target, z))
 
 
-def recentre(
-    target: Target, information: Information, gaussian: Gaussian, seed: int, rounds: int = 12
-) -> Gaussian:
+def recentred(found: Approximation, seed: int) -> Approximation:
     """Move the Gaussian to where the potential's mean over it is least, as variational Bayes does.
 
-    With an effect for every link, the mode explains the bad trips better than a typical draw does,
-    so it finds too few of them. The mean is taken over fixed pairs of opposite draws. The curvature
-    is renewed once, after the first round: renewing it every time can oscillate.
+    With many effects, the mode explains bad evidence better than a typical draw does, and so finds
+    too little of it. The mean is taken over fixed pairs of opposite draws. The curvature is renewed
+    once, after the first round: renewing it every time can oscillate.
     """
-    z, curvature = gaussian.centre, gaussian.curvature
-    pairs = int(np.clip(16_000 // len(z), 4, 24))
+    target, (z, curvature) = found.target, found.gaussian
+    pairs = int(np.clip(PROBED // len(z), FEWEST_PAIRS, MOST_PAIRS))
+    best: Probes | None = None
 
     def averaged(z: np.ndarray) -> tuple[float, np.ndarray]:
-        return target.mean_value_and_grad(z + offsets)
+        nonlocal best
+        probes = Probes.around(target.value_and_grad, z, offsets)
+        best = probes if best is None or probes.values.mean() <= best.values.mean() else best
+        return probes.values.mean(), probes.gradients.mean(0)
 
     with progress("centring the Gaussian", unit="round") as bar:
-        for done in range(rounds):
+        for done in range(MOST_ROUNDS):
             if done < 2:
-                half = curvature.sample(np.random.default_rng(seed), pairs)
-                offsets = np.stack([half, -half], axis=1).reshape(2 * pairs, -1)
+                offsets, best = Gaussian(z, curvature).offsets(seed, pairs), None
             z, _, gain = descend(averaged, z, curvature, 8, SETTLED**2 * len(z) / 4)
             shift = float(np.sqrt(2 * gain / len(z)))
             bar.update()
             if done == 0:
-                curvature = information.marginal(z)
+                curvature = marginal_curvature(target, z)
             elif not shift > SETTLED:
                 break
-    return Gaussian(z, curvature, shift)
+    moving = [f"the Gaussian's centre was still moving, by {shift:.2f} sd"] * (not shift <= SETTLED)
+    return replace(
+        found,
+        gaussian=Gaussian(z, curvature),
+        problems=found.problems + moving,
+        diagnostics=found.diagnostics | {"last_shift": shift},
+        probes=best,
+    )

@@ -2,29 +2,31 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from scipy import optimize
 
-from bayesirl.inference.curvature import CorrectedCurvature, Curvature, DenseCurvature
+from bayesirl.inference.curvature import AnyCurvature, DenseCurvature
+from bayesirl.inference.information import curvature_at, hidden_sites
 from bayesirl.inference.scales import ScaleTuner
 from bayesirl.inference.target import Target
 from bayesirl.progress import progress
 
 ValueAndGrad = Callable[[np.ndarray], tuple[Any, Any]]
-
-
-class Information(Protocol):
-    def __call__(self, z: np.ndarray) -> Curvature: ...
-
-    def marginal(self, z: np.ndarray) -> Curvature | CorrectedCurvature: ...
+# Prior scales have settled when no log of one changes by this much.
+SETTLED_SCALE = 0.03
 
 
 @dataclass(frozen=True)
 class Mode:
-    """Where the search ended, and the log density after each of its rounds."""
+    """Where the search ended, and the log density after each of its rounds.
 
+    Attributes:
+        target: With its prior scales as the search set them.
+    """
+
+    target: Target
     z: np.ndarray
     log_density: list[float]
     converged: bool
@@ -38,7 +40,7 @@ def negligible_gain(parameters: int) -> float:
 def descend(
     value_and_grad: ValueAndGrad,
     z: np.ndarray,
-    curvature: Curvature | CorrectedCurvature,
+    curvature: AnyCurvature,
     iterations: int,
     enough: float = 0.0,
 ) -> tuple[np.ndarray, float, float]:
@@ -52,14 +54,14 @@ def descend(
 
     def whitened(x: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal best
-        point = z + curvature.colour(x)
+        point = z + curvature.unwhiten(x)
         value, gradient = map(np.asarray, value_and_grad(point))
         if not np.isfinite(value + gradient.sum()):
             # The line search backs away from a large value, but gives up at NaN.
             return min(visited, default=0) + 1e6, np.zeros_like(x)
         best = point if value <= min(visited, default=np.inf) else best
         visited.append(float(value))
-        return float(value), curvature.colour_transposed(gradient)
+        return float(value), curvature.unwhiten_transposed(gradient)
 
     def stop_if_level(_: np.ndarray) -> None:
         if len(visited) > 10 and min(visited[:-10]) - min(visited) < enough:
@@ -79,51 +81,53 @@ def descend(
     return (best, min(visited), visited[0] - min(visited)) if visited else (z, np.nan, np.nan)
 
 
-def find_mode(
-    target: Target, information: Information, rough: bool = False, rounds: int = 40
-) -> Mode:
+def find_mode(target: Target, rough: bool = False, rounds: int = 40, tune: bool = True) -> Mode:
     """Alternate L-BFGS with a fresh curvature and scales, until a whole round changes neither.
 
     The gradient is no test of convergence, since it need not vanish at a kink. A `rough` mode is
     only as close as the starting point of a further search has to be.
     """
-    enough = 0.01 * len(target.start) if rough else negligible_gain(len(target.start))
+    enough = 0.01 * target.size if rough else negligible_gain(target.size)
     level = enough / 10 if rough else 0.0
-    z, tuner = _trusting_start(target, information, level), ScaleTuner(target)
+    z, tuner = _first_guess(target, level), ScaleTuner(target)
     history: list[float] = []
     rng = np.random.default_rng(0)
-    settled = not target.tunable
+    settled = not (tune and target.sites.scale_of)
     with progress("finding the mode", unit="round") as bar:
         for _ in range(rounds):
-            curvature = information(z)
+            curvature = curvature_at(target, z)
             if history and not settled:
-                settled = tuner.update(z, curvature) < 0.03
+                target, change = tuner.update(target, z, curvature)
+                settled = change < SETTLED_SCALE
             z, value, gain = descend(target.value_and_grad, z, curvature, 30, level)
             if settled and gain < enough / 100:
-                # A line search also stalls where many routes tie, so look again from nearby.
-                nearby = z + curvature.colour(rng.normal(0, 0.5, len(z)))
+                # A line search also stalls at a kink, so look again from nearby.
+                nearby = z + curvature.unwhiten(rng.normal(0, 0.5, len(z)))
                 other, lower, _ = descend(target.value_and_grad, nearby, curvature, 30, level)
                 if value - lower > enough:
                     z, value, gain = other, lower, value - lower
             history.append(-value)
             bar.update()
             if np.isnan(value) or (settled and gain < enough):
-                return Mode(z, history, converged=not np.isnan(value))
-    return Mode(z, history, converged=False)
+                return Mode(target, z, history, converged=not np.isnan(value))
+    return Mode(target, z, history, converged=False)
 
 
-def _trusting_start(target: Target, information: Information, level: float) -> np.ndarray:
-    """A rough fit with β held high.
+def _first_guess(target: Target, level: float) -> np.ndarray:
+    """A rough fit with the `hidden_sites` held.
 
-    The prior's mean fits badly, and from there the quickest gain is to call everyone unreliable,
-    which leads to a poor local mode.
+    The prior's mean fits badly, and from there the quickest gain is to call every source
+    unreliable, which leads to a poor local mode.
     """
-    z, beta = target.start.copy(), target.positions.get("beta", np.empty(0, int))
-    z[beta] += 1.5
-    is_beta = np.isin(np.arange(len(z)), beta)
+    z, positions = target.start.copy(), target.sites.positions
+    hidden = hidden_sites(target, z)
+    held = np.zeros(len(z), bool)
+    for name in hidden:
+        z[positions[name]] += target.sites.offsets.get(name, 0.0)
+        held[positions[name]] = True
 
-    def held(point: np.ndarray) -> tuple[Any, np.ndarray]:
+    def others(point: np.ndarray) -> tuple[Any, np.ndarray]:
         value, gradient = target.value_and_grad(point)
-        return value, np.where(is_beta, 0, gradient)
+        return value, np.where(held, 0, gradient)
 
-    return descend(held, z, information(z), 30, 10 * level)[0]
+    return descend(others, z, curvature_at(target, z), 30, 10 * level)[0]

@@ -12,8 +12,12 @@ import numpy as np
 from jax import Array
 from numpyro.infer.hmc import hmc
 
-from bayesirl.inference.curvature import CorrectedCurvature, DenseCurvature, IterativeCurvature
-from bayesirl.inference.laplace import Gaussian
+from bayesirl.inference.curvature import (
+    CorrectedCurvature,
+    DenseCurvature,
+    Gaussian,
+    IterativeCurvature,
+)
 from bayesirl.inference.target import Target
 from bayesirl.kernels import bridge
 from bayesirl.progress import progress
@@ -47,11 +51,11 @@ class Frame(NamedTuple):
         corrected = curvature if isinstance(curvature, CorrectedCurvature) else None
         if isinstance(base := corrected.base if corrected else curvature, IterativeCurvature):
             return cls(
-                centre, base.colour(np.ones(len(centre))), corrected and corrected.correction
+                centre, base.unwhiten(np.ones(len(centre))), corrected and corrected.correction
             )
         # A triangular product in float32 is faster, but only a CPU can call it.
         on_host = len(centre) > DenseCurvature.SMALL and jax.default_backend() == "cpu"
-        return cls(centre, None if on_host else curvature.colour(np.eye(len(centre))))
+        return cls(centre, None if on_host else curvature.unwhiten(np.eye(len(centre))))
 
     def position(self, x: Array) -> Array:
         offset = x @ self.scale if self.scale.ndim == 2 else x * self.scale
@@ -64,18 +68,21 @@ class Sampler:
     """Chains that run on all cores and can be continued.
 
     Warm-up only has to find a step size, unless it is to `adapt` as stock NumPyro does.
+    Before a start, `target` may be set to one that shares its compiled code.
     """
 
     def __init__(self, target: Target, target_accept: float, adapt: bool = False) -> None:
-        def whitened(*frame: Any) -> Callable[[Array], Array]:
-            if Frame(*frame).scale is None:
-                return lambda x: target.potential(frame[0] + self._colour(x))
-            return lambda x: target.potential(Frame(*frame).position(x))
+        self.target = target
+
+        def whitened(target: Target, frame: Frame) -> Callable[[Array], Array]:
+            if frame.scale is None:
+                return lambda x: target.potential(frame.centre + self._unwhiten(x))
+            return lambda x: target.potential(frame.position(x))
 
         begin, transition = hmc(potential_fn_gen=whitened)
 
-        def initial(key: Array, x: Array | None, frame: Frame) -> Any:
-            size = len(target.start)
+        def initial(target: Target, key: Array, x: Array | None, frame: Frame) -> Any:
+            size = target.size
             return begin(
                 jax.random.normal(jax.random.fold_in(key, 1), (size,)) if x is None else x,
                 FULL_WARMUP * adapt,
@@ -84,12 +91,12 @@ class Sampler:
                 adapt_mass_matrix=adapt,
                 dense_mass=adapt and size <= DENSE_MASS,
                 target_accept_prob=target_accept,
-                model_args=frame,
+                model_args=(target, frame),
                 rng_key=key,
             )
 
-        def step(state: Any, frame: Any) -> tuple[Any, dict[str, Array]]:
-            state = transition(state, frame)
+        def step(target: Target, state: Any, frame: Frame) -> tuple[Any, dict[str, Array]]:
+            state = transition(state, (target, frame))
             # NumPyro restarts its tuning in the last tenth of warm-up, which here is too short.
             rate = (not adapt) * (state.i <= WARMUP) * 4 / (4 + state.i)
             miss = (state.accept_prob - target_accept) / (2 * (1 - target_accept)) ** 0.5
@@ -105,7 +112,7 @@ class Sampler:
                 "lp": -state.potential_energy,
             }
 
-        self._initial, self._step = target.compile(initial), target.compile(step)
+        self._initial, self._step = initial, step
 
     def start(self, gaussian: Gaussian, chains: int, seed: int) -> None:
         """Begin new chains, from draws of the Gaussian."""
@@ -120,19 +127,19 @@ class Sampler:
     def _begin(self, frame: Frame, points: list[Any], warmup: int, seed: int) -> None:
         self._frame, self._warmup = jax.device_put(frame), warmup
         keys = jax.random.split(jax.random.key(seed), len(points))
-        self._states = [
-            self._initial(*pair, self._frame) for pair in zip(keys, points, strict=True)
-        ]
+        initial = self.target.jit(self._initial)
+        self._states = [initial(*pair, self._frame) for pair in zip(keys, points, strict=True)]
 
     def run(self, draws: int) -> Chains:
         """The next draws of every chain, after any warm-up that is still due."""
         skipped, self._warmup, stop = self._warmup, 0, Event()
+        step = self.target.jit(self._step)
 
         def advance(chain: int) -> Any:
             rows: list[Any] = []
             with jax.enable_x64():
                 while len(rows) < skipped + draws and not stop.is_set():
-                    self._states[chain], row = self._step(self._states[chain], self._frame)
+                    self._states[chain], row = step(self._states[chain], self._frame)
                     rows.append(jax.device_get(row))
                     bar.update()
             return _stack(rows[skipped:])
@@ -146,9 +153,9 @@ class Sampler:
         x, frame = found.pop("x"), jax.device_get(self._frame)
         if frame.scale is not None:
             return Chains(frame.position(x), found)
-        return Chains(frame.centre + np.stack([*map(self._gaussian.curvature.colour, x)]), found)
+        return Chains(frame.centre + np.stack([*map(self._gaussian.curvature.unwhiten, x)]), found)
 
-    def _colour(self, x: Array) -> Array:
+    def _unwhiten(self, x: Array) -> Array:
         """The Gaussian's own products, for a matrix that is too large to multiply by in full."""
 
         def on_host(method: str, x: Array) -> Array:
@@ -157,9 +164,11 @@ class Sampler:
 
             return bridge.call(fill, [jax.ShapeDtypeStruct(x.shape, x.dtype)], x)[0]
 
-        colour = jax.custom_vjp(lambda x: on_host("colour", x))
-        colour.defvjp(lambda x: (colour(x), None), lambda _, g: (on_host("colour_transposed", g),))
-        return colour(x)
+        unwhiten = jax.custom_vjp(lambda x: on_host("unwhiten", x))
+        unwhiten.defvjp(
+            lambda x: (unwhiten(x), None), lambda _, g: (on_host("unwhiten_transposed", g),)
+        )
+        return unwhiten(x)
 
 
 def _stack(rows: list[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Posterior draws by any method, with an honest account of whether to trust them."""
+"""Posterior draws, and NUTS's verdict on its own."""
 
 import logging
 from dataclasses import dataclass, field
@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from arviz_stats.base import array_stats
 
-from bayesirl.inference.laplace import SETTLED, Gaussian, gaussian_at, recentre
-from bayesirl.inference.mode import Information, find_mode
+from bayesirl.inference.curvature import Gaussian
 from bayesirl.inference.nuts import Sampler
 from bayesirl.inference.target import Target
 
@@ -25,50 +24,29 @@ ADAPTED_ACCEPTS = 0.9, 0.99
 MOST_BATCHES = 8
 
 
-@dataclass
+@dataclass(frozen=True)
 class Posterior:
     """Unconstrained draws [chain, draw, parameters], and what is known of their quality.
 
     Attributes:
+        target: With its params as they were fitted.
+        method: What made the draws.
         problems: Each failed diagnostic, in words. A fit has converged if there are none.
         diagnostics: The figures behind that verdict.
         statistics: NUTS's, [chain, draw].
     """
 
+    target: Target
+    method: str
     z: np.ndarray
     problems: list[str]
     diagnostics: dict[str, Any]
     statistics: dict[str, np.ndarray] = field(default_factory=dict)
 
-
-@dataclass(frozen=True)
-class Approximation:
-    """A Gaussian, with the problems and diagnostics of the search that found it."""
-
-    gaussian: Gaussian
-    problems: list[str]
-    diagnostics: dict[str, Any]
-
-    def sample(self, draws: int, seed: int) -> Posterior:
-        """Independent draws, as one chain: an R̂ across several would pass whatever went wrong."""
-        shift, problems = self.gaussian.shift, list(self.problems)
-        if not shift <= SETTLED:
-            problems.append(f"the Gaussian's centre was still moving, by {shift:.2f} sd")
-        z = self.gaussian.sample(np.random.default_rng([seed, 1]), draws)
-        return Posterior(z[None], problems, self.diagnostics | {"last_shift": shift})
-
-
-def approximate(
-    target: Target, information: Information, seed: int, at_mode: bool = False
-) -> Approximation:
-    """`at_mode` leaves the Gaussian where the search for the mode ended."""
-    mode = find_mode(target, information, rough=not at_mode)
-    diagnostics = {"rounds": len(mode.log_density), "log_density": mode.log_density[-1]}
-    problems = [] if mode.converged else ["the search for the mode was still climbing at its end"]
-    gaussian = gaussian_at(information, mode.z)
-    if not at_mode:
-        gaussian = recentre(target, information, gaussian, seed)
-    return Approximation(gaussian, problems, diagnostics)
+    def thinned(self, draws: int) -> np.ndarray:
+        """[n, parameters], about this many draws from all the chains."""
+        z = self.z.reshape(-1, self.z.shape[-1])
+        return z[:: max(len(z) // draws, 1)]
 
 
 def from_nuts(target: Target, start: Gaussian | np.ndarray, draws: int, seed: int) -> Posterior:
@@ -90,7 +68,8 @@ def from_nuts(target: Target, start: Gaussian | np.ndarray, draws: int, seed: in
                 name: np.concatenate([b.statistics[name] for b in batches], axis=1)
                 for name in batches[0].statistics
             }
-            posterior = judge(np.concatenate([b.z for b in batches], axis=1), statistics)
+            z = np.concatenate([b.z for b in batches], axis=1)
+            posterior = Posterior(target, "nuts", z, *judge(z, statistics), statistics)
             diverged = statistics["diverging"].mean() > MOST_DIVERGENT
             if diverged or not posterior.problems or len(batches) == MOST_BATCHES:
                 break
@@ -101,8 +80,8 @@ def from_nuts(target: Target, start: Gaussian | np.ndarray, draws: int, seed: in
     return posterior
 
 
-def judge(z: np.ndarray, statistics: dict[str, np.ndarray]) -> Posterior:
-    """Rank-normalised R̂ and bulk ESS of every parameter, and divergences."""
+def judge(z: np.ndarray, statistics: dict[str, np.ndarray]) -> tuple[list[str], dict[str, Any]]:
+    """Problems and diagnostics, from each parameter's R̂ and bulk ESS, and from divergences."""
     with np.errstate(all="ignore"):
         r_hat = float(np.max(array_stats.rhat(z, chain_axis=0, draw_axis=1)))
         ess = float(np.min(array_stats.ess(z, chain_axis=0, draw_axis=1, method="bulk")))
@@ -113,4 +92,4 @@ def judge(z: np.ndarray, statistics: dict[str, np.ndarray]) -> Posterior:
         f"{diverging.sum()} of {diverging.size} draws diverged": diverging.mean() <= MOST_DIVERGENT,
     }
     diagnostics = {"r_hat": r_hat, "ess_bulk": ess, "divergences": int(diverging.sum())}
-    return Posterior(z, [text for text, ok in checks.items() if not ok], diagnostics, statistics)
+    return [text for text, ok in checks.items() if not ok], diagnostics

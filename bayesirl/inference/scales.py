@@ -1,45 +1,52 @@
 """The prior scales that maximise the marginal likelihood around a mode."""
 
+from typing import Any
+
 import numpy as np
 
 from bayesirl.inference.curvature import Curvature
 from bayesirl.inference.target import Target
+from bayesirl.kernels.simd import LANES
 
 # A tuned scale is drawn toward its starting value as if by this many well-measured effects.
 SCALE_PRIOR_COUNT = 5
 
 
-class ScaleTuner:
-    """MacKay's (1992) update of each parameter `<site>_sd`.
+def mackay_change(squares: Any, determined: Any, now: Any) -> np.ndarray:
+    """MacKay's (1992) change in the log of an sd: the new variance is the effects' sum of
+    `squares` over the number that the data have `determined`.
 
-    The new variance is the effects' sum of squares over the number that the data determine.
+    The squares and the sd as it is `now` are in units of its starting value.
     """
+    variance = (squares + SCALE_PRIOR_COUNT) / (np.maximum(determined, 0) + SCALE_PRIOR_COUNT)
+    return np.log(variance) / 2 - np.log(now)
+
+
+class ScaleTuner:
+    """Updates each param that is the `scale_of` a site."""
 
     def __init__(self, target: Target) -> None:
-        self.target = target
-        self.sites = [target.positions[name.removesuffix("_sd")] for name in target.tunable]
-        self.first = np.array([target.scales[name] for name in target.tunable])
+        self.names = list(target.sites.scale_of)
+        self.sites = [target.sites.positions[site] for site in target.sites.scale_of.values()]
+        self.first = np.array([target.params[name] for name in self.names])
         self.change, self.stride = np.zeros(len(self.sites)), np.ones(len(self.sites))
 
-    def update(self, z: np.ndarray, curvature: Curvature) -> float:
-        """Returns the largest log change that the rule called for."""
-        target, sites = self.target, self.sites
-        precision = target.prior_precision(z)
-        rng, probes = np.random.default_rng(0), np.zeros((16, len(z)))
+    def update(self, target: Target, z: np.ndarray, curvature: Curvature) -> tuple[Target, float]:
+        """Also returns the largest log change that the rule called for."""
+        sites, precision = self.sites, target.prior_precision(z)
+        rng, probes = np.random.default_rng(0), np.zeros((LANES, len(z)))
         for i, probe in enumerate(probes):
             site = sites[i % len(sites)]
             probe[site] = np.sqrt(precision[site]) * rng.choice([-1, 1], len(site))
         # Hutchinson's estimate of how much of each site's prior variance is left.
         left = np.vecdot(probes, curvature.solve(probes))
-        determined = [max(len(s) - left[i :: len(sites)].mean(), 0) for i, s in enumerate(sites)]
-        scales = np.array([target.scales[name] for name in target.tunable])
-        squares = scales**2 * [precision[site] @ z[site] ** 2 for site in sites]
-        squares += SCALE_PRIOR_COUNT * self.first**2
-        change = np.log(squares / np.add(determined, SCALE_PRIOR_COUNT) / scales**2) / 2
+        determined = [len(site) - left[i :: len(sites)].mean() for i, site in enumerate(sites)]
+        now = np.array([target.params[name] for name in self.names]) / self.first
+        squares = now**2 * [precision[site] @ z[site] ** 2 for site in sites]
+        change = mackay_change(squares, determined, now)
         # The rule creeps where the data are weak, so a secant through two steps sets a stride.
         slowing = np.divide(change, self.change, np.zeros_like(change), where=self.change != 0)
         self.stride = np.where(slowing < 1, self.stride / (1 - slowing.clip(max=0.9)), 1).clip(1, 3)
         self.change = change
-        for name, scale in zip(target.tunable, scales * np.exp(self.stride * change), strict=True):
-            target.scales[name] = np.asarray(scale)
-        return np.abs(change).max()
+        scales = map(np.asarray, self.first * now * np.exp(self.stride * change))
+        return target.with_params(dict(zip(self.names, scales, strict=True))), np.abs(change).max()

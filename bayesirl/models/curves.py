@@ -63,16 +63,11 @@ def option_log_probs(q: Array, habit: Array, options: np.ndarray, alpha: ArrayLi
     return jax.nn.log_softmax(jnp.where(options >= 0, logits, -jnp.inf))
 
 
-def log_likelihood_curves(
+def compiled_curves(
     problem: Problem, q: Array, habit: Array, style: Array, actions: Array, knots: Knots
 ) -> Array:
-    """[units, knots], the log-likelihood of each of the problem's units at each knot."""
+    """[units, knots], the log-likelihood of the problem's units under `option_log_probs`."""
     planner, alpha = problem.planner, knots.alpha
-    n_units = len(problem.trip) if problem.per == "action" else problem.n_trips
-    if not problem.compiled:
-        q = q - jnp.append(style, 0)[planner.options]
-        table = option_log_probs(q, habit, planner.options, alpha[:, None, None])
-        return jax.ops.segment_sum(table[:, planner.decision, actions].T, problem.unit, n_units)
 
     def in_parts(
         kernel: Any, q: np.ndarray, moves: np.ndarray, actions: np.ndarray, *rest: Any
@@ -88,7 +83,7 @@ def log_likelihood_curves(
         in_moves[:] = sum(in_parts(softmax.pull_back, *inputs, in_q))
 
     def forward(*inputs: Array) -> tuple[Array, tuple[Array, ...]]:
-        output = jax.ShapeDtypeStruct((n_units, knots.size), inputs[0].dtype)
+        output = jax.ShapeDtypeStruct((problem.n_units, knots.size), inputs[0].dtype)
         return bridge.call(fill, [output], *inputs)[0], inputs
 
     def backward(inputs: tuple[Array, ...], weight: Array) -> tuple[Array | None, ...]:

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from bayesirl.models import reliability
-from bayesirl.models.likelihood import Choices, Moves, RobustChoices
+from bayesirl.models.choices import Choices, Moves, RobustChoices
 from bayesirl.models.rewards import RewardPrior, default_rewards
 from bayesirl.planning.problem import Problem
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from numpyro.primitives import Messenger
 
 from bayesirl.errors import InputError
-from bayesirl.models.likelihood import Moves
+from bayesirl.models.choices import Moves
 from bayesirl.models.rewards import RewardPrior
 from bayesirl.planning.problem import Problem
 
@@ -17,11 +17,11 @@ MARK = " (own)"
 
 
 def guarded(rewards: RewardPrior) -> RewardPrior:
-    """The same density, with an `InputError` for whatever a fit could not honour."""
+    """The same density, with an `InputError` for whatever is not a prior on rewards."""
 
     def prior(problem: Problem) -> Moves:
         try:
-            with _Guard():
+            with _Apart():
                 moves = rewards(problem)
         except InputError:
             raise
@@ -45,52 +45,20 @@ def guarded(rewards: RewardPrior) -> RewardPrior:
     return prior
 
 
-def as_written(name: str) -> str:
-    return name.removesuffix(MARK)
-
-
 def shown_names(sites: Iterable[str]) -> dict[str, str]:
     """The user's sites keep their names in the run, and the model's give way."""
-    own = {site: as_written(site) for site in sites if site.endswith(MARK)}
+    own = {site: site.removesuffix(MARK) for site in sites if site.endswith(MARK)}
     return own | ({"beta": "reliability_beta"} if "beta" in own.values() else {})
 
 
-class _Guard(Messenger):
-    """Marks each name that the model or a fit would take for one of its own."""
+class _Apart(Messenger):
+    """Marks each name that the model would take for one of its own.
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._kinds: dict[str, str] = {}
+    Observed sites count as prior, so that the likelihood remains that of the trips.
+    """
 
     def process_message(self, message: dict[str, Any]) -> None:
-        kind, name = message["type"], message.get("name")
-        if kind == "plate":
-            if message["args"][1] not in (None, message["args"][0]):
-                raise InputError(f"the plate {name!r} is subsampled, and a fit needs all of it")
-            # A trace would let it overwrite a site of the same name. Its frames keep the name.
-            message["name"] = f"{name} (plate)"
-        if kind not in ("sample", "deterministic", "param"):
-            return
-        if not isinstance(name, str) or not name:
-            raise InputError(f"a site's name must be text, not {name!r}")
-        if name in self._kinds and {kind, self._kinds[name]} != {"param"}:
-            raise InputError(f"the prior on rewards has two sites named {name!r}")
-        self._kinds[name] = kind
-        if kind == "deterministic":
-            try:
-                message["value"] = jnp.asarray(message["value"])
-            except (TypeError, ValueError):
-                raise InputError(f"the site {name!r} is not an array of numbers") from None
-        if name in RESERVED or (kind == "param" and not message["kwargs"].get("built_in")):
+        if message["type"] in ("sample", "deterministic", "param") and message["name"] in RESERVED:
             message["name"] += MARK
-
-    def postprocess_message(self, message: dict[str, Any]) -> None:
-        kind, name = message["type"], as_written(message.get("name", ""))
-        if kind == "sample" and not message["is_observed"] and message["fn"].support.is_discrete:
-            raise InputError(
-                f"the site {name!r} is discrete, and a fit needs gradients; sum it out, for "
-                "instance with a mixture distribution"
-            )
-        # A Flax wrapper asks for a key only on the first call, which is seeded.
-        if kind == "mutable" or (kind == "prng_key" and message["value"] is None):
-            raise InputError(f"a prior that uses `numpyro.{kind}` has no fixed density to fit")
+        if message["type"] == "sample" and message["is_observed"]:
+            message["infer"] = message["infer"] | {"prior": True}

@@ -3,6 +3,7 @@
 Each takes its data and the observed ranks. Without those it simulates ranks for the same items.
 """
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -13,8 +14,8 @@ import numpyro.distributions as dist
 from jax import Array
 
 from bayesirl.models import reliability
-from bayesirl.models.networks import GaussianReward, Steps, noise_sd
-from bayesirl.models.ranked import Ranked, RatedRanked, Slots
+from bayesirl.models.neural import GaussianReward, Steps, noise_sd
+from bayesirl.models.ranked import Ranked, Slots, ranked_items
 
 Likelihood = Literal["expected", "published", "t-rex"]
 
@@ -73,11 +74,11 @@ def returns(mean: Any, variance: Any, likelihood: Likelihood) -> tuple[Any, Any]
     return mean, variance if likelihood == "expected" else None
 
 
-def _threshold(ties: bool) -> Array | None:
+def sample_threshold(ties: bool) -> Array | None:
     return numpyro.sample("threshold", dist.LogNormal(-0.5, 1.5)) if ties else None
 
 
-def _sums(steps: Array, span: np.ndarray) -> Array:
+def span_sums(steps: Array, span: np.ndarray) -> Array:
     # Widened where JAX allows, since differences of long running sums lose digits.
     running = jnp.cumsum(jnp.pad(steps.astype(float), (1, 0)))
     return running[span[:, 1]] - running[span[:, 0]]
@@ -95,7 +96,7 @@ def _sample_variance(noise: Noise) -> Array:
     with numpyro.plate("noise_term", noise.terms.shape[1]):
         weight = numpyro.sample("noise_weight", dist.Normal(0.0, 1.0))
     sd = noise_sd(_times(noise.terms, weight, level), noise.length)
-    return jax.nn.relu(_sums(sd**2, noise.span))
+    return jax.nn.relu(span_sums(sd**2, noise.span))
 
 
 def gr_irl(
@@ -120,14 +121,17 @@ def gr_irl(
     """
     weights = numpyro.param("network", lambda key: reward.init(key, batch.steps))
     _, mean, sd = reward.apply(weights, batch.steps)  # type: ignore[misc]
-    mean, variance = _sums(mean, batch.span), _sums(sd**2, batch.span)
+    mean, variance = span_sums(mean, batch.span), span_sums(sd**2, batch.span)
 
     alpha: Array | float = 1.0
     if raters:
         _, each = reliability.sample_scale_mixture(reliability.sample_beta(beta), raters)
         alpha = each[batch.slots.rater]
     ranked = Ranked(
-        batch.slots, *returns(mean, jax.nn.relu(variance), likelihood), _threshold(ties), alpha
+        batch.slots,
+        *returns(mean, jax.nn.relu(variance), likelihood),
+        sample_threshold(ties),
+        alpha,
     )
     with numpyro.handlers.scale(scale=1.0 if total is None else total / len(batch.slots.rater)):
         numpyro.sample("ranks", ranked, obs=ranks)
@@ -149,34 +153,31 @@ def last_layer(
     ties: bool = False,
     rater_counts: tuple[int, ...] = (),
     beta: float | dist.Distribution | None = None,
+    rater_prior: Callable[[], dist.Distribution] | None = None,
 ) -> None:
     """The weights of the heads, given the hidden layers. For a linear reward that is everything.
 
     Args:
         prior_sd: Of each weight. By default it is the param `weight_sd`, from `start_sd`.
         rater_counts: If raters have reliabilities, about how many comparisons each made.
+        rater_prior: Samples any sites that it needs, and returns a prior on their |γ|.
     """
     sd = prior_sd if items.prior_sd is None else items.prior_sd
     if sd is None:
-        sd = numpyro.param("weight_sd", start_sd, constraint=dist.constraints.positive)
+        sd = numpyro.param(
+            "weight_sd", start_sd, constraint=dist.constraints.positive, scale_of="weight"
+        )
     with numpyro.plate("feature", items.basis.shape[1]):
         weight = numpyro.sample("weight", dist.Normal(0.0, sd))
     mean, variance = _times(items.basis, weight) + items.offset, items.variance
     if isinstance(variance, Noise):
         variance = _sample_variance(variance)
-    if (item := items.item) is not None:
-        mean, variance = jax.tree.map(lambda x: jnp.take(x, item), (mean, variance))
-    threshold = _threshold(ties)
-    if threshold is not None and rater_counts:
-        own = jnp.broadcast_to(threshold, (len(rater_counts),))
-        if items.threshold_sd is not None:
-            with numpyro.plate("rater", len(rater_counts)):
-                prior = dist.LogNormal(jnp.log(threshold), items.threshold_sd)
-                own = numpyro.sample("rater_threshold", prior)
-        threshold = own[items.slots.rater]
-    ranked = Ranked(items.slots, mean, variance, threshold)
+    threshold, prior = sample_threshold(ties), None
+    if threshold is not None and items.threshold_sd is not None:
+        with numpyro.plate("rater", len(rater_counts)):
+            own = dist.LogNormal(jnp.log(threshold), items.threshold_sd)
+            threshold = numpyro.sample("rater_threshold", own)
     if rater_counts:
-        ranked = RatedRanked(
-            ranked, reliability.laplace(reliability.sample_beta(beta)), rater_counts
-        )
+        prior = rater_prior() if rater_prior else reliability.laplace(reliability.sample_beta(beta))
+    ranked = ranked_items(items.slots, items.item, mean, variance, threshold, prior, rater_counts)
     numpyro.sample("ranks", ranked, obs=ranks)

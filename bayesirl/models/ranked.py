@@ -5,8 +5,9 @@ may tie with it, and the rest are ranked in the same way. For a pair this is the
 P(i ≻ j) = sigmoid(Gᵢ − Gⱼ − threshold). The likelihood is its expectation over the returns.
 """
 
+import copy
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -36,11 +37,13 @@ class Slots(NamedTuple):
         present: For each block, [rankings, width]: whether the slot holds an item.
         rater: [rankings], through every block.
         weight: [rankings] or one number, the power of each one's likelihood.
+        position: [rankings], of each among the rankings as they were given, if that differs.
     """
 
     present: tuple[Any, ...]
     rater: np.ndarray
     weight: np.ndarray | float = 1.0
+    position: np.ndarray | None = None
 
     def split(self, values: ArrayLike) -> list[Array]:
         ends = np.cumsum([block.size for block in self.present])
@@ -179,6 +182,7 @@ class Ranked(dist.Distribution):
     support = dist.constraints.independent(dist.constraints.nonnegative_integer, 1)
     pytree_data_fields = ("slots", "expected", "noise", "threshold", "alpha")
     list_draws = LIST_DRAWS
+    term_dim, source_dim = "ranking", "rater"
 
     def __init__(
         self,
@@ -206,6 +210,29 @@ class Ranked(dist.Distribution):
 
     def log_prob(self, value: Array) -> Array:
         return self.slots.weight * self.given(self.alpha, value)
+
+    def weighted(self, weight: Array) -> Self:
+        other, slots = copy.copy(self), self.slots
+        weight = weight if slots.position is None else weight[slots.position]
+        other.slots = slots._replace(weight=slots.weight * weight)
+        return other
+
+    def pointwise(self, ranks: Array, key: Array) -> tuple[Array, dict[str, Array]]:
+        """Each ranking's log-likelihood, given a draw of each rater's α from its posterior."""
+        # It is kept in float32, which is twice as quick.
+        narrow = copy.copy(self)
+        narrow.expected, narrow.noise, narrow.threshold = jax.tree.map(
+            lambda x: jnp.asarray(x, np.float32), (self.expected, self.noise, self.threshold)
+        )
+        alpha, variables = narrow.posterior_alpha(ranks, key)
+        terms, position = narrow.given(alpha, ranks), self.slots.position
+        return terms if position is None else jnp.zeros_like(terms).at[position].set(
+            terms
+        ), variables
+
+    def posterior_alpha(self, ranks: Array, key: Array) -> tuple[ArrayLike, dict[str, Array]]:
+        """A draw for each ranking, and what the posterior keeps of each rater."""
+        return self.alpha, {}
 
     def sample_alpha(self, key: Array) -> ArrayLike:
         return self.alpha
@@ -280,7 +307,7 @@ class RatedRanked(Ranked):
 
     def __init__(self, plain: Ranked, prior: dist.Distribution, counts: tuple[int, ...]) -> None:
         super().__init__(plain.slots, plain.expected, plain.noise, plain.threshold)
-        self.prior, self.counts = prior, counts
+        self.prior, self.counts = reliability.checked_prior(prior), counts
 
     def integrate(self, ranks: Array, key: Array | None = None) -> Raters:
         counts = np.array(self.counts)
@@ -312,7 +339,39 @@ class RatedRanked(Ranked):
     def log_prob(self, value: Array) -> Array:
         return self.integrate(value).log_evidence
 
+    def posterior_alpha(self, ranks: Array, key: Array) -> tuple[Array, dict[str, Array]]:
+        found = self.integrate(ranks, key)
+        kept = {"alpha": found.draw, "reliability": found.reliability}
+        return found.draw[self.slots.rater], kept | {"p_contrary": found.p_contrary}
+
+    def sources(self, ranks: Array) -> dict[str, Array]:
+        found = self.integrate(ranks)
+        return {"reliability": found.reliability, "p_contrary": found.p_contrary}
+
     def sample_alpha(self, key: Array) -> Array:
         keys, shape = jax.random.split(key), (len(self.counts),)
         sign = 1 - 2 * jax.random.bernoulli(keys[0], CONTRARY, shape)
         return (sign * jnp.exp(-(self.prior.sample(keys[1], shape) ** 2)))[self.slots.rater]
+
+
+def ranked_items(
+    slots: Slots,
+    item: Any,
+    mean: Array,
+    variance: Array | None,
+    threshold: Array | None,
+    prior: dist.Distribution | None,
+    counts: tuple[int, ...],
+) -> Ranked:
+    """From values for each item, and a `threshold` for all raters or for each.
+
+    Args:
+        item: [slots], the item in each; or None if every slot has an item of its own.
+        prior: On each rater's |γ|; or None to trust them all.
+    """
+    if item is not None:
+        mean, variance = jax.tree.map(lambda x: jnp.take(x, item), (mean, variance))
+    if threshold is not None and counts:
+        threshold = jnp.broadcast_to(threshold, (len(counts),))[slots.rater]
+    plain = Ranked(slots, mean, variance, threshold)
+    return plain if prior is None else RatedRanked(plain, prior, counts)

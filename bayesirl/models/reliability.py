@@ -5,7 +5,7 @@ A source is whatever gives evidence about a reward: an action, a trip, a driver 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,15 @@ from jax import Array
 from jax.typing import ArrayLike
 from scipy.special import roots_legendre
 
+from bayesirl.errors import InputError
+
 # A source is anomalous when its α is below this.
 ANOMALOUS = 0.5
+# A search starts with log β this much above its prior mean, where nearly every source is trusted.
+TRUSTING = 1.5
+# The sds of |γ| in two classes. Narrower ones would fall between the quadrature's nodes.
+CLASS_SDS = np.array([0.08, 0.25])
+KERNEL_SD, NO_MASS = 0.2, -1e4
 
 
 def laplace(beta: ArrayLike) -> dist.Distribution:
@@ -30,11 +37,89 @@ def gaussian(beta: ArrayLike) -> dist.Distribution:
     return dist.HalfNormal(2 / (beta * np.sqrt(2 * np.pi)))
 
 
-def sample_beta(beta: float | dist.Distribution | None) -> ArrayLike:
-    """A fixed β, or the site `beta` under the given prior or else the default one."""
+def beta_of(prior: Any) -> Any:
+    """The β of `laplace` or `gaussian`."""
+    if isinstance(prior, dist.Exponential):
+        return prior.rate
+    return 2 / (prior.scale * np.sqrt(2 * np.pi))
+
+
+def two_classes(share: ArrayLike, typical: ArrayLike = 0.1) -> dist.Distribution:
+    """|γ| when a `share` of sources have an α of about `typical`, and the rest one of about 1."""
+    classes = dist.Categorical(jnp.stack([1 - share, share]))  # type: ignore[operator]
+    centres = jnp.stack([jnp.zeros_like(typical), jnp.sqrt(-jnp.log(typical))])
+    return dist.MixtureSameFamily(classes, dist.FoldedDistribution(dist.Normal(centres, CLASS_SDS)))
+
+
+class horseshoe(dist.Distribution):
+    """|γ| when γ ~ N(0, (λ·scale)²) with λ half-Cauchy (Carvalho, Polson and Scott, 2010)."""
+
+    support = dist.constraints.positive
+    pytree_data_fields = ("scale",)
+
+    def __init__(self, scale: ArrayLike) -> None:
+        self.scale = scale
+        super().__init__(validate_args=False)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        local, noise = jax.random.split(key)
+        spread = self.scale * jax.random.cauchy(local, sample_shape)
+        return jnp.abs(spread * jax.random.normal(noise, sample_shape))
+
+    def log_prob(self, value: Array) -> Array:
+        """The trapezoid rule over log λ."""
+        log_local = np.arange(-16, 12, 0.5)
+        mass = np.log(0.5 / (np.pi * np.cosh(log_local)))
+        normal = dist.HalfNormal(self.scale * np.exp(log_local))
+        return jax.nn.logsumexp(mass + normal.log_prob(jnp.asarray(value)[..., None]), -1)
+
+
+class Tabulated(dist.Distribution):
+    """A prior on |γ| as a saved run keeps it: its log density at each point of `GRID`."""
+
+    GRID = np.geomspace(1e-4, 400, 400)
+    support = dist.constraints.positive
+    pytree_data_fields = ("table",)
+
+    def __init__(self, table: Array) -> None:
+        self.table = table
+        super().__init__(validate_args=False)
+
+    @classmethod
+    def of(cls, prior: dist.Distribution) -> "Tabulated":
+        return cls(jnp.maximum(prior.log_prob(cls.GRID), NO_MASS))
+
+    @classmethod
+    def like(cls, alpha: Array) -> "Tabulated":
+        """A kernel density estimate, for a new source that is like those whose α were sampled."""
+        log_gamma = jnp.log(jnp.clip(jnp.sqrt(-jnp.log(alpha)), 1e-3, 30))
+        kernels = dist.LogNormal(log_gamma[:, None], KERNEL_SD).log_prob(cls.GRID)
+        return cls(jnp.maximum(jax.nn.logsumexp(kernels, 0) - np.log(len(alpha)), NO_MASS))
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        logits = self.table + np.log(np.gradient(self.GRID))
+        return jax.random.choice(key, self.GRID, sample_shape, p=jax.nn.softmax(logits))
+
+    def log_prob(self, value: Array) -> Array:
+        return jnp.interp(value, self.GRID, self.table)
+
+
+def checked_prior(prior: Any) -> dist.Distribution:
+    if not isinstance(prior, dist.Distribution) or prior.support.is_discrete or prior.shape():
+        raise InputError(
+            "a prior on reliability must be a continuous distribution of one number, |γ|, such as "
+            "`dist.HalfCauchy(0.1)`; `two_classes` stands for a discrete one"
+        )
+    return prior
+
+
+def sample_beta(beta: float | dist.Distribution | None, name: str = "beta") -> ArrayLike:
+    """A fixed β, or a site under the given prior or else the default one."""
     if beta is None:
         beta = dist.LogNormal(1.0, 1.0)
-    return numpyro.sample("beta", beta) if isinstance(beta, dist.Distribution) else beta
+    if not isinstance(beta, dist.Distribution):
+        return beta
+    return numpyro.sample(name, beta, infer={"start_offset": TRUSTING})
 
 
 def sample_scale_mixture(beta: ArrayLike, sources: int) -> tuple[Array, Array]:

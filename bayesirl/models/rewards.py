@@ -7,7 +7,7 @@ nearly quadratic, which both NUTS and the Gaussian approximation need.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 import jax
@@ -23,11 +23,11 @@ from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 from numpyro.distributions.constraints import positive
 
-from bayesirl.envs.features import link_features, turn_features
-from bayesirl.envs.mdp import TabularMDP
-from bayesirl.envs.network import RoadNetwork
+from bayesirl.data.features import link_features, turn_features
+from bayesirl.data.mdp import TabularMDP
+from bayesirl.data.network import RoadNetwork
 from bayesirl.errors import InputError, check_choice, is_number
-from bayesirl.models.likelihood import Moves
+from bayesirl.models.choices import Moves
 from bayesirl.planning.problem import Problem
 
 RewardPrior = Callable[[Problem], Moves]
@@ -67,8 +67,7 @@ def _shrunken(name: str, plate: str, sd: float | None, relative: np.ndarray) -> 
     if not isinstance(sd, jax.core.Tracer) and sd == 0:
         return jnp.zeros(len(relative))
     if sd is None:
-        # The mark keeps it tuned in the same way when a user's own prior calls this one.
-        sd = numpyro.param(f"{name}_sd", 0.7, constraint=positive, built_in=True)
+        sd = numpyro.param(f"{name}_sd", 0.7, constraint=positive, scale_of=name)
     return _normal(name, plate, len(relative), 0.0, sd * relative)
 
 
@@ -220,6 +219,12 @@ class TabularRewards:
 
 
 BUILT_IN = FeatureCosts, LinkCosts, TabularRewards
+SCALE = "reward_scale"
+
+
+def with_scale(prior: TabularRewards) -> RewardPrior:
+    """With its sd as a param, which can change without compiling again."""
+    return lambda problem: replace(prior, sd=numpyro.param(SCALE, prior.START_SD))(problem)
 
 
 def default_rewards(problem: Problem) -> RewardPrior:

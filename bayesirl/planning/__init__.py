@@ -1,1 +1,1 @@
-"""Optimal values, and their gradients."""
+"""Optimal values and their gradients, and trips laid out as choices."""

@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import jax
 import numpy as np
 import pandas as pd
 
-from bayesirl.envs.mdp import Demonstrations, TabularMDP
-from bayesirl.envs.network import RoadNetwork
-from bayesirl.envs.trips import Trips
+from bayesirl.data.features import link_features, turn_features
+from bayesirl.data.mdp import Demonstrations, TabularMDP
+from bayesirl.data.network import RoadNetwork
+from bayesirl.data.trips import Trips
 from bayesirl.errors import InputError, check_choice
 from bayesirl.kernels import softmax
-from bayesirl.planning.routes import RoutePlanner
+from bayesirl.planning.roads import RoutePlanner
 from bayesirl.planning.tabular import TabularPlanner
 
 Per = Literal["action", "trip", "driver"]
@@ -25,22 +26,22 @@ class Problem:
     """Every observed choice of some trips, in order. The steps of a *group* share a reliability.
 
     Attributes:
-        env: The road network or MDP.
+        data: The trips.
+        env: Their road network or MDP.
         planner: Gives Q for each distinct decision.
         actions: [steps], the column of `planner.options` that was chosen.
         trip: [steps], positions in `trip_ids`.
         trip_ids: [trips].
-        drivers: [trips], each trip's driver, if known.
         per: What a group is.
         compiled: Whether to use the compiled kernels, or plain JAX.
     """
 
+    data: Trips | Demonstrations
     env: RoadNetwork | TabularMDP
     planner: RoutePlanner | TabularPlanner
     actions: np.ndarray
     trip: np.ndarray
     trip_ids: Sequence[str]
-    drivers: Sequence[str] | None
     per: Per
     compiled: bool
 
@@ -60,7 +61,7 @@ class Problem:
         if isinstance(trips, Demonstrations):
             trip, states, actions = trips.steps()
             tabular = TabularPlanner(trips.mdp, states)
-            return cls(trips.mdp, tabular, actions, trip, trips.names, trips.drivers, per, compiled)
+            return cls(trips, trips.mdp, tabular, actions, trip, trips.names, per, compiled)
 
         network, links = trips.network, np.concatenate(trips.paths)
         sizes = np.array([len(path) for path in trips])
@@ -75,7 +76,7 @@ class Problem:
         links, turn, trip = links[observed], turn[observed], trip[observed]
         planner = RoutePlanner(network, links, destinations[trip], compiled)
         actions = (turn - network.first_turn[links]).astype(np.int32)
-        return cls(network, planner, actions, trip, trips.ids, trips.drivers, per, compiled)
+        return cls(trips, network, planner, actions, trip, trips.ids, per, compiled)
 
     def __repr__(self) -> str:
         return f"Problem({self.n_trips} trips, {len(self.actions)} steps, per {self.per})"
@@ -88,7 +89,7 @@ class Problem:
     def group_of_trip(self) -> np.ndarray:
         """[trips]. It has no meaning when reliability is per action."""
         if self.per == "driver":
-            return pd.factorize(np.asarray(self.drivers))[0]
+            return pd.factorize(np.asarray(self.data.drivers))[0]
         return np.arange(self.n_trips)
 
     @cached_property
@@ -100,7 +101,9 @@ class Problem:
     def group_ids(self) -> list[str] | list[int]:
         if self.per == "action":
             return list(range(len(self.trip)))
-        return list(dict.fromkeys(self.drivers or () if self.per == "driver" else self.trip_ids))
+        return list(
+            dict.fromkeys(self.data.drivers or () if self.per == "driver" else self.trip_ids)
+        )
 
     @property
     def n_groups(self) -> int:
@@ -109,6 +112,36 @@ class Problem:
     @cached_property
     def group_steps(self) -> np.ndarray:
         return np.bincount(self.group, minlength=self.n_groups)
+
+    @cached_property
+    def is_step(self) -> np.ndarray:
+        """[steps]. Stopping on arrival is a choice, and does not count toward a trip's length."""
+        if isinstance(self.env, RoadNetwork):
+            return np.diff(self.trip, append=-1) == 0
+        return np.ones(len(self.trip), bool)
+
+    @cached_property
+    def trip_steps(self) -> np.ndarray:
+        return np.bincount(self.trip[self.is_step], minlength=self.n_trips)
+
+    @cached_property
+    def coords(self) -> dict[str, Sequence[Any]]:
+        """The labels of the dimensions that models of it use."""
+        coords: dict[str, Sequence[Any]] = {self.per: self.group_ids, "trip": list(self.trip_ids)}
+        if not isinstance(env := self.env, RoadNetwork):
+            pairs = np.ndindex(env.allowed.shape)
+            return coords | {"move": [f"state {state}, action {action}" for state, action in pairs]}
+        links = env.links.index
+        return coords | {
+            "link": list(links),
+            "turn": list(links[env.from_link] + " → " + links[env.to_link]),
+            "link_feature": list(link_features(env)),
+            "turn_feature": list(turn_features(env)),
+        }
+
+    @property
+    def terms(self) -> dict[str, pd.DataFrame]:
+        return {"trip": self.data.terms}
 
     @cached_property
     def index(self) -> tuple[softmax.Index, np.ndarray, np.ndarray]:
@@ -143,3 +176,7 @@ class Problem:
     def unit(self) -> np.ndarray:
         """[steps]. A unit is an action if reliability is per action, and else a trip."""
         return self.group if self.per == "action" else self.trip
+
+    @property
+    def n_units(self) -> int:
+        return len(self.trip) if self.per == "action" else self.n_trips

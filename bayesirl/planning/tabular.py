@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse import linalg
 
-from bayesirl.envs.mdp import TabularMDP
+from bayesirl.data.mdp import TabularMDP
 from bayesirl.planning.bellman import optimal_values, value_iteration
 
 # Expected visits are solved for in blocks of this many numbers, and dropped when this rare.

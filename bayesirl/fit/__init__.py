@@ -1,1 +1,0 @@
-"""The public `fit` functions, which join readers, models, inference and results."""

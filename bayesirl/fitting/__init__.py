@@ -1,0 +1,1 @@
+"""The `fit` functions, which join readers, models, inference and runs; and comparison."""

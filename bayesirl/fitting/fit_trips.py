@@ -1,0 +1,235 @@
+"""Fit RBIRL and its baselines to trips."""
+
+import logging
+import reprlib
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Literal
+
+import xarray as xr
+
+from bayesirl.data.mdp import Demonstrations
+from bayesirl.data.network import RoadNetwork
+from bayesirl.data.read_network import read_network
+from bayesirl.data.read_trips import on_network
+from bayesirl.data.tables import Source
+from bayesirl.data.trips import Trips
+from bayesirl.errors import InputError, check_beta, check_choice, check_sampling
+from bayesirl.fitting.fit import fit_call
+from bayesirl.fitting.memory import check_memory, check_planning
+from bayesirl.fitting.results import estimate_site, problem_of
+from bayesirl.fitting.reward_scale import lower_scale
+from bayesirl.forking import exclusive
+from bayesirl.inference.paper.em import EM
+from bayesirl.inference.paper.search import EMSearch
+from bayesirl.inference.strategy import Method
+from bayesirl.inference.target import Call, Target
+from bayesirl.models.demonstrations import Beta
+from bayesirl.models.rewards import (
+    BUILT_IN,
+    LinkCosts,
+    RewardPrior,
+    TabularRewards,
+    default_rewards,
+)
+from bayesirl.planning.problem import Per, Problem
+from bayesirl.runs import trip_model
+from bayesirl.runs.trip_runs import MDPRun, RouteRun
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+log = logging.getLogger(__name__)
+
+Model = Literal["rbirl", "gbirl", "birl"] | Callable[..., None]
+Inference = Literal["laplace", "mode", "nuts", "em"] | EM
+PAPER_BETA = 1.5**0.5
+
+
+@exclusive
+def fit_routes(
+    network: "RoadNetwork | Source | nx.Graph",
+    trips: Trips | Source,
+    *,
+    model: Model = "rbirl",
+    inference: Inference | None = None,
+    preset: Literal["paper"] | None = None,
+    per: Per = "trip",
+    rewards: RewardPrior | None = None,
+    beta: Beta = None,
+    draws: int | None = None,
+    fill_gaps: bool = False,
+    seed: int = 0,
+) -> RouteRun:
+    """Learn road costs from trips, and how far to trust each trip.
+
+    Args:
+        network: From `read_network`, or anything that it reads.
+        trips: From `read_trips`, or anything that it reads.
+        model: RBIRL, one of its baselines, or a NumPyro model of a `Problem` and its actions.
+        inference: As for `fit`. `em` is variational EM, and an `EM` sets it up.
+        preset: `paper` takes the defaults of `inference`, `rewards` and `beta` from the paper.
+        per: Whether each action, trip or driver has a reliability of its own.
+        rewards: The prior on rewards, by default `FeatureCosts()`. It must record the site `cost`.
+        beta: A value of β or a prior on it. By default it is learned.
+        draws: How many posterior draws to keep: 1,000, or fewer on a large network. NUTS takes more
+            if its diagnostics need them.
+        fill_gaps: Whether to join links that do not meet by the shortest path.
+        seed: The same seed gives the same run.
+
+    Raises:
+        InputError: For unusable input. A fit that does not converge warns instead, and says so in
+            `converged` and in its files.
+    """
+    network = network if isinstance(network, RoadNetwork) else read_network(network)
+    trips = on_network(trips, network, fill_gaps)
+    trips.check_usable()
+    if left_out := len(trips.rejected):
+        log.warning(
+            "%d of %d trips were left out; rejected.csv says why", left_out, left_out + len(trips)
+        )
+    rewards = LinkCosts() if preset and rewards is None else rewards
+    options = _Options(model, inference, preset, rewards, beta, draws, seed)
+    if not callable(model) and (rewards is None or type(rewards) in BUILT_IN):
+        # Before the trips are laid out, which can itself be too much.
+        kept = Method(inference, draws).draws_for(network.n_links + network.n_turns)  # type: ignore[arg-type]
+        check_memory(trips, kept)
+    return _fit(trips, per, options)
+
+
+@exclusive
+def fit_mdp(
+    demonstrations: Demonstrations,
+    *,
+    model: Model = "rbirl",
+    inference: Inference | None = None,
+    preset: Literal["paper"] | None = None,
+    per: Per = "trip",
+    rewards: RewardPrior | None = None,
+    beta: Beta = None,
+    draws: int | None = None,
+    seed: int = 0,
+) -> MDPRun:
+    """Learn the rewards of a tabular MDP, as `fit_routes` does for roads.
+
+    `rewards` is by default `TabularRewards()`, and must record the site `reward`.
+    """
+    if not isinstance(demonstrations, Demonstrations):
+        raise InputError(
+            "fit_mdp needs `Demonstrations(mdp, states, actions)`, not "
+            f"{type(demonstrations).__name__}; fit_routes takes trips on roads, and fit_ranks "
+            "takes ranked episodes"
+        )
+    options = _Options(model, inference, preset, rewards, beta, draws, seed)
+    check_planning(demonstrations.mdp)
+    return _fit(demonstrations, per, options)
+
+
+@dataclass
+class _Options:
+    model: Model
+    inference: Inference | None
+    preset: str | None
+    rewards: RewardPrior | None
+    beta: Beta
+    draws: int | None
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_choice("preset", self.preset, ("paper", None))
+        check_sampling(self.draws, self.seed)
+        if not isinstance(self.inference, EM):
+            check_choice("inference", self.inference, ("laplace", "mode", "nuts", "em", None))
+        if self.inference == "em" or (self.preset and self.inference is None):
+            self.inference = EM.paper() if self.preset else EM()
+        if callable(self.model):
+            if self.preset or self.rewards or self.beta or isinstance(self.inference, EM):
+                raise InputError(
+                    "`preset`, `rewards`, `beta` and EM are for the built-in models; a model of "
+                    "your own states its priors itself"
+                )
+            return
+
+        check_choice("model", self.model, trip_model.MODELS)
+        check_beta(self.beta, self.model)
+        if isinstance(self.rewards, type) or not (self.rewards is None or callable(self.rewards)):
+            raise InputError(
+                "`rewards` must be a prior, such as `FeatureCosts()` or `TabularRewards()`, or a "
+                f"function of the problem that returns `Moves`, not {reprlib.repr(self.rewards)}"
+            )
+        if self.model == "birl" and isinstance(self.inference, EM):
+            log.warning("BIRL has nothing for EM to infer, so the default inference is used")
+            self.inference = None
+        if self.preset and self.beta is None and self.model != "birl":
+            self.beta = PAPER_BETA
+
+    def settings(self, rewards: RewardPrior) -> dict[str, Any]:
+        em = self.inference if isinstance(self.inference, EM) else None
+        unset = type(rewards) is TabularRewards and rewards.sd is None
+        robust = self.model != "birl" and not self.preset
+        return {
+            "model": self.model,
+            "preset": self.preset,
+            **trip_model.describe(rewards, self.beta),
+            "learns_scale": unset and robust and self.inference in ("laplace", "nuts", None),
+            "eta": em.eta if em else 1.0,
+            "em": asdict(em) if em else None,
+        }
+
+
+def method_for(settings: dict[str, Any], inference: Any, draws: int | None, seed: int) -> Method:
+    """How a model of trips with these recorded settings is fitted."""
+    method = Method(inference, draws, seed)
+    if settings["model"] not in trip_model.MODELS:
+        return method
+    method = replace(method, familiar=settings["reward_prior"]["family"] is not None)
+    if settings["em"]:
+        em = EM(**settings["em"])
+        return replace(method, inference="em", search=EMSearch(em), biased=not em.exact)
+    return replace(method, search=lower_scale if settings["learns_scale"] else None)
+
+
+def _fit(trips: Trips | Demonstrations, per: Per, options: _Options) -> Any:
+    problem, model, settings = Problem.of(trips, per), options.model, None
+    method = Method(options.inference, options.draws, options.seed)  # type: ignore[arg-type]
+    if not callable(model):
+        rewards = options.rewards or default_rewards(problem)
+        settings = options.settings(rewards)
+        model = trip_model.configured(model, rewards, options.beta, settings["learns_scale"])
+        method = method_for(settings, options.inference, options.draws, options.seed)
+    call = Call(model, (problem, problem.actions), traced=True)
+    run = fit_call(call, method, settings=settings, check=partial(_check, problem))
+    if isinstance(method.search, EMSearch):
+        run.tree["em"] = _history(method.search.history, problem)
+    return run
+
+
+def _check(problem: Problem, target: Target) -> None:
+    shapes, site = target.sites.shapes, estimate_site(problem)
+    if site not in shapes:
+        raise InputError(f"the prior on rewards must record a site named {site!r}")
+    if isinstance(network := problem.env, RoadNetwork):
+        if shapes[site] != (network.n_links,):
+            raise InputError(
+                f"the site {site!r} needs one number for each of the {network.n_links} links, and "
+                f"has shape {shapes[site]}"
+            )
+        used = {dim for dims in target.sites.dims.values() for dim in dims}
+        features = (problem.coords[d] for d in ("link_feature", "turn_feature") if d in used)
+        log.info(
+            "features: %s", ", ".join(filter(None, chain([network.measure], *features))) or "none"
+        )
+    if not problem_of(target):
+        raise InputError(
+            "the model must observe one site, of `Choices` or a subclass that changes only its "
+            "`policy`; `bi.fit` takes any other"
+        )
+
+
+def _history(arrays: dict[str, Any], problem: Problem) -> xr.Dataset:
+    dims = "iteration", problem.per
+    history = xr.Dataset({name: (dims[: a.ndim], a) for name, a in arrays.items()})
+    iterations = range(1, history.sizes["iteration"] + 1)
+    return history.assign_coords({"iteration": iterations, problem.per: problem.group_ids})

@@ -1,0 +1,1 @@
+"""The choice of a reward's form from rankings, and its last layer's mode."""

@@ -1,0 +1,209 @@
+"""The posterior's curvature at any point, summed over the prior and the observed sites.
+
+By default a site's part is its Hessian, from differences of its gradient. A distribution may
+instead offer its information about its own `natural` parameters, as a sparse root.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import sparse
+
+from bayesirl.errors import InputError
+from bayesirl.inference.curvature import (
+    AnyCurvature,
+    CorrectedCurvature,
+    Curvature,
+    DenseCurvature,
+    IterativeCurvature,
+)
+from bayesirl.inference.target import Target
+from bayesirl.kernels import bridge, products
+from bayesirl.kernels.simd import LANES
+
+# Beyond this many parameters, a dense matrix costs more than conjugate gradients do.
+DENSE_LIMIT = 5000
+# Gradients are differenced across about this many conditional sds.
+STEP = 1e-5
+# A Jacobian is built this many rows at a time, since it is nearly all zeros.
+BLOCK = 256
+
+
+def curvature_at(target: Target, z: np.ndarray) -> Curvature:
+    """A fast curvature takes as known whatever its distribution integrates out."""
+    if not target.sites.informed:
+        _check_dense(target, "a Gaussian approximation needs a fast curvature for the likelihood")
+        return DenseCurvature(_differences(lambda z: target.value_and_grad(z)[1], z))
+    return _from_root(target, z, _root(target, z))
+
+
+def marginal_curvature(target: Target, z: np.ndarray) -> AnyCurvature:
+    """`curvature_at`, with any fast curvature corrected for what it took as known.
+
+    Not knowing the sources' reliability hides the rewards' overall size, and whatever else acts on
+    every observation. So it is measured along the directions in which each of those is least known.
+    """
+    return _measured(target, z, list(target.sites.positions), np.zeros((1, target.size)))
+
+
+def curvature_for_nuts(target: Target, z: np.ndarray, offsets: np.ndarray) -> AnyCurvature:
+    """Corrected only along the overall size and the `hidden_sites`, on average over `offsets`.
+
+    A habit that no trip breaks is bounded on one side only. Steps that suit its whole spread
+    diverge at that wall.
+    """
+    return _measured(target, z, hidden_sites(target, z), offsets)
+
+
+def hidden_sites(target: Target, z: np.ndarray) -> list[str]:
+    """Those of which the fast curvatures say nothing, such as the scale of a reliability prior."""
+    if not target.sites.informed:
+        return []
+    size = len(target.jit(_natural_and_scaling)(z)[0])
+    pulled = np.asarray(target.jit(_pull)(z, np.cos(np.arange(size))[:, None]))[0]
+    return [name for name, at in target.sites.positions.items() if not pulled[at].any()]
+
+
+def _measured(target: Target, z: np.ndarray, sites: list[str], offsets: np.ndarray) -> AnyCurvature:
+    if not target.sites.informed:
+        return curvature_at(target, z)
+    root = _root(target, z)
+    known = _from_root(target, z, root)
+    larger = root.T @ (root @ np.asarray(target.jit(_natural_and_scaling)(z)[1]))
+    size = np.asarray(target.jit(_pull)(z, larger[:, None]))
+    small = sorted((target.sites.positions[name] for name in sites), key=len)
+    shared = [i for site in small if len(site) < LANES for i in site][: LANES - 1]
+    units = [np.arange(target.size) == i for i in shared]
+    return CorrectedCurvature(
+        known,
+        known.solve(np.vstack([size if size.any() else np.ones(target.size), *units])),
+        lambda step: np.mean([target.value_and_grad(at)[1] for at in z + offsets + step], axis=0),
+        _prior_precision(target, z),
+    )
+
+
+def _from_root(target: Target, z: np.ndarray, root: sparse.csr_array) -> Curvature:
+    generic = len(target.sites.informed) < len(target.sites.observed)
+    if generic:
+        _check_dense(target, "every observed site needs a fast curvature")
+    if target.size <= DENSE_LIMIT:
+        jacobian, root = _as_matrix(target.jit(_push), z), root.astype(float)
+        information = jacobian @ (root.T @ root) @ jacobian.T
+        precision = (information + _as_matrix(target.jit(_prior_times), z)).toarray()
+        if generic:
+            precision += _differences(target.jit(_generic_gradient), z)
+        return DenseCurvature(precision)
+
+    diagonal = _prior_precision(target, z)
+    cuts = np.linspace(0, root.shape[0], 2 + (root.nnz > 100_000), dtype=int).tolist()
+    arrays = root.indptr.astype(np.uint32), root.indices.astype(np.uint32), root.data
+    push, pull = partial(target.jit(_push_lanes), z), partial(target.jit(_pull), z)
+
+    def times_information(rows: np.ndarray) -> np.ndarray:
+        parts = bridge.in_parts(products.gram_times, cuts, *arrays, np.asarray(push(rows)))
+        return np.asarray(pull(reduce(operator.iadd, parts)))[: len(rows)]
+
+    def noise(rng: np.random.Generator) -> np.ndarray:
+        white = rng.standard_normal((root.shape[0], LANES), np.float32)
+        return np.asarray(pull((root.T @ white).astype(float)))
+
+    return IterativeCurvature(times_information, noise, np.abs(diagonal))
+
+
+def _root(target: Target, z: np.ndarray) -> sparse.csr_array:
+    """S, where SᵀS is the information about the natural parameters of all the informed sites."""
+    roots = [finish() for finish in jax.device_get(target.jit(_information)(z))]
+    return roots[0] if len(roots) == 1 else sparse.block_diag(roots, "csr")
+
+
+def _differences(gradient: Callable[[np.ndarray], Any], z: np.ndarray) -> np.ndarray:
+    here, hessian = np.asarray(gradient(z)), np.empty((len(z), len(z)))
+    for i, row in enumerate(hessian):
+        step = STEP * max(abs(z[i]), 1) / 100
+        # The first try shows the parameter's scale, which may be tiny.
+        for _ in range(2):
+            row[:] = (np.asarray(gradient(z + step * np.eye(1, len(z), i)[0])) - here) / step
+            if not (sds := step * abs(row[i]) ** 0.5) > 100 * STEP:
+                break
+            step *= STEP / sds
+    return (hessian + hessian.T) / 2
+
+
+def _prior_precision(target: Target, z: np.ndarray) -> np.ndarray:
+    """Its diagonal if the priors are independent, and else the matrix."""
+    diagonal, probe = target.prior_precision(z), np.cos(np.arange(target.size))
+    rows = np.broadcast_to(probe, (1 if target.size > DENSE_LIMIT else min(len(z), BLOCK), len(z)))
+    if np.allclose(
+        diagonal * probe, np.asarray(target.jit(_prior_times)(z, rows))[0], equal_nan=True
+    ):
+        return diagonal
+    _check_dense(target, "their priors must be independent")
+    return _as_matrix(target.jit(_prior_times), z).toarray()
+
+
+class TooLarge(InputError):
+    """For a Gaussian approximation, though not for NUTS."""
+
+
+def _check_dense(target: Target, need: str) -> None:
+    if target.size > DENSE_LIMIT:
+        raise TooLarge(f"beyond {DENSE_LIMIT} parameters, {need}")
+
+
+def _as_matrix(times: Callable[..., Array], z: np.ndarray) -> sparse.csr_array:
+    """The transposed Jacobian."""
+    rows = min(len(z), BLOCK)
+    blocks = (times(z, np.eye(rows, len(z), k)) for k in range(0, len(z), rows))
+    return sparse.vstack([sparse.csr_array(np.asarray(b)) for b in blocks], "csr")[: len(z)]
+
+
+def _natural_and_scaling(target: Target, z: Array) -> tuple[Array, Array]:
+    found = target.observations(z)
+    each = [found[name].distribution for name in target.sites.informed]
+    return (
+        jnp.concatenate([one.natural for one in each]),
+        jnp.concatenate([getattr(one, "scaling", one.natural) for one in each]),
+    )
+
+
+def _natural(target: Target) -> Callable[[Array], Array]:
+    return lambda z: _natural_and_scaling(target, z)[0]
+
+
+def _information(target: Target, z: Array) -> list[Callable[[], sparse.csr_array]]:
+    found = target.observations(z)
+    return [found[n].distribution.information(found[n].value) for n in target.sites.informed]
+
+
+def _generic_gradient(target: Target, z: Array) -> Array:
+    def potential(z: Array) -> Array:
+        found = target.observations(z).items()
+        return -sum(one.log_likelihood() for n, one in found if n not in target.sites.informed)
+
+    return jax.grad(potential)(z)
+
+
+def _jacobian_times(function: Callable[[Array], Array], z: Array, rows: Array) -> Array:
+    return jax.vmap(lambda row: jax.jvp(function, (z,), (row,))[1])(rows)
+
+
+def _push(target: Target, z: Array, rows: Array) -> Array:
+    return _jacobian_times(_natural(target), z, rows)
+
+
+def _push_lanes(target: Target, z: Array, rows: Array) -> Array:
+    return _push(target, z, jnp.pad(rows, ((0, LANES - len(rows)), (0, 0)))).T
+
+
+def _pull(target: Target, z: Array, columns: Array) -> Array:
+    return jax.vmap(jax.vjp(_natural(target), z)[1], 1)(columns)[0]
+
+
+def _prior_times(target: Target, z: Array, rows: Array) -> Array:
+    return _jacobian_times(jax.grad(target.prior_potential), z, rows)

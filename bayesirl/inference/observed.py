@@ -1,0 +1,51 @@
+"""An observed site, with a generic default for each thing that its distribution may do itself.
+
+Any NumPyro distribution can be observed. One may also have these, which docs/models.md describes:
+
+- `pointwise(value, key)` and `term_dim`, for the terms that cross-validation leaves out;
+- `weighted(weights)`, to leave some of those terms out of a fit;
+- `sources(value)` and `source_dim`, for the posterior of its sources' reliability;
+- `natural`, `information(value)` and `scaling`, for a fast curvature.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from numpyro.distributions import MaskedDistribution
+
+
+class Observation(NamedTuple):
+    distribution: Any
+    value: Array
+    scale: Any
+
+    def log_likelihood(self) -> Array:
+        return jnp.sum(self._scaled(self.distribution.log_prob(self.value)))
+
+    def pointwise(self, key: Array) -> tuple[Array, dict[str, Array]]:
+        """Each term's log-likelihood, held out or not, and any variables for the posterior."""
+        distribution = self.distribution
+        distribution = distribution.base_dist if isinstance(distribution, HeldOut) else distribution
+        if not hasattr(distribution, "pointwise"):
+            return self._scaled(distribution.log_prob(self.value)), {}
+        terms, variables = distribution.pointwise(self.value, key)
+        return self._scaled(terms), variables
+
+    def sources(self) -> dict[str, Array]:
+        sources = getattr(self.distribution, "sources", None)
+        return sources(self.value) if sources else {}
+
+    def _scaled(self, terms: Array) -> Array:
+        return terms if self.scale is None else self.scale * terms
+
+
+class HeldOut(MaskedDistribution):
+    """A mask that a fit put on, and that the model did not."""
+
+
+def weighted(distribution: Any, weights: Array) -> Any:
+    """The distribution without the pointwise terms whose weight is 0."""
+    if hasattr(distribution, "weighted"):
+        return distribution.weighted(weights)
+    return HeldOut(distribution, weights > 0)

@@ -1,0 +1,1 @@
+"""RBIRL's published inference, which alone in this package knows a model."""

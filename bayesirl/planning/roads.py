@@ -1,0 +1,174 @@
+"""Optimal Q-values on a road network, for many destinations that share one reward."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from bayesirl.data.network import RoadNetwork
+from bayesirl.errors import InputError
+from bayesirl.kernels import bridge, shortest_paths
+from bayesirl.kernels.simd import LANES
+from bayesirl.planning.bellman import optimal_values
+
+# Less work than this is not worth handing to another thread.
+DECISIONS_PER_PART = 8192
+
+
+class RoutePlanner:
+    """Q-values for the distinct decisions among some (link, destination) pairs.
+
+    A driver may take any turn from which the destination can be reached. On the destination link
+    stopping is one more option, so a trip that drives on and comes back has a probability.
+
+    Attributes:
+        decision: [pairs], the decision that each given pair faces.
+        options: [decisions, width], the turn that each option takes: `n_turns` for stopping and
+            -1 where there is no option. A turn's column is its rank among the turns out of its
+            link, and stopping comes right after those.
+        cuts: Where the decisions divide into parts that share no destination.
+    """
+
+    def __init__(
+        self, network: RoadNetwork, links: np.ndarray, destinations: np.ndarray, compiled: bool
+    ) -> None:
+        self.network, self.compiled, self.n_moves = network, compiled, network.n_turns
+        degree = np.diff(network.first_turn)
+        if degree.max() >= shortest_paths.ROOT:
+            link, most = network.links.index[degree.argmax()], shortest_paths.ROOT - 1
+            raise InputError(
+                f"link {link!r} has {degree.max()} turns out of it; the most is {most}"
+            )
+        self.destinations = _neighbours_together(network, np.unique(destinations))
+        self._trees_shape = -(-len(self.destinations) // LANES), network.n_links, LANES
+        position = np.zeros(network.n_links, np.int64)
+        position[self.destinations] = np.arange(len(self.destinations))
+        keys = position[destinations] * network.n_links + links
+        keys, self.decision = np.unique(keys, return_inverse=True)
+        self._target, link = np.divmod(keys, network.n_links)
+        self._first = np.searchsorted(self._target, np.arange(len(self.destinations) + 1))
+
+        parts = min(1 << max(len(keys) // DECISIONS_PER_PART, 1).bit_length() - 1, 32)
+        shares = np.searchsorted(self._first, np.arange(parts) * len(keys) / parts)
+        self._parts = [*np.unique(shares // LANES * LANES).tolist(), len(self.destinations)]
+        self.cuts = self._first[self._parts].tolist()
+
+        arriving = np.argsort(network.to_link, kind="stable")
+        source = network.from_link[arriving]
+        arrays = (
+            network.first_turn,
+            network.to_link,
+            np.searchsorted(network.to_link[arriving], np.arange(network.n_links + 1)),
+            np.column_stack([source, arriving, arriving - network.first_turn[source]]),
+        )
+        self._graph = shortest_paths.Graph(*(array.astype(np.uint32) for array in arrays))
+        arrived = link == self.destinations[self._target]
+        rank = np.arange((degree[link] + arrived).max())
+        options = np.where(rank < degree[link, None], network.first_turn[link, None] + rank, -1)
+        options[arrived, degree[link[arrived]]] = network.n_turns
+        self._offer(options.astype(np.int32))
+        self._offer(np.where(np.isinf(self._solve(-network.graph().data)[0]), -1, self.options))
+
+    def _offer(self, options: np.ndarray) -> None:
+        self.options = options
+        place = np.flatnonzero((options >= 0) & (options < self.n_moves))
+        first = np.searchsorted(place, self._first * options.shape[1])
+        arrays = self.destinations, first, place, options.flat[place]
+        self._wanted = shortest_paths.Wanted(*(array.astype(np.uint32) for array in arrays))
+
+    def q_values(self, reward: Array) -> Array:
+        """Q [decisions, width] for each turn's reward, which may not be positive.
+
+        It is zero for stopping and where there is no option.
+        """
+        reward = jnp.asarray(reward, float)
+        return self._compiled_q(reward) if self.compiled else self._plain_q(reward)
+
+    def contrasts(
+        self, reward: np.ndarray, decision: np.ndarray, pair: np.ndarray
+    ) -> sparse.csr_array:
+        """∂(one option's Q − another's)/∂reward, for a `pair` [n, 2] of columns per decision."""
+        moves, trees = self.options[decision[:, None], pair], self._solve(reward)[1]
+        signs, turns, first = shortest_paths.detours(
+            self._graph, self._target[decision], moves, trees
+        )
+        return sparse.csr_array(
+            (signs, turns, first.astype(np.int32)), (len(decision), self.n_moves)
+        )
+
+    def _solve(self, reward: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        q = np.empty(self.options.shape)
+        trees = np.empty(self._trees_shape, np.uint8)
+        self._fill(q, trees, reward)
+        return q, trees
+
+    def _fill(self, q: np.ndarray, trees: np.ndarray, reward: np.ndarray) -> None:
+        if not (reward <= 0).all():
+            q[:], trees[:] = np.nan, shortest_paths.ROOT
+            return
+        q[:] = 0
+        arguments = self._graph, self._wanted, -reward, q.reshape(-1), trees
+        bridge.in_parts(shortest_paths.solve, self._parts, *arguments)
+
+    def _fill_gradient(self, out: np.ndarray, q_gradient: np.ndarray, trees: np.ndarray) -> None:
+        arguments = self._graph, self._wanted, q_gradient.reshape(-1), trees
+        out[:] = -sum(bridge.in_parts(shortest_paths.flow, self._parts, *arguments))
+
+    def _compiled_q(self, reward: Array) -> Array:
+        like_reward = jax.ShapeDtypeStruct(reward.shape, reward.dtype)
+        outputs = (
+            jax.ShapeDtypeStruct(self.options.shape, reward.dtype),
+            jax.ShapeDtypeStruct(self._trees_shape, np.uint8),
+        )
+
+        def forward(reward: Array) -> tuple[Array, Array]:
+            q, trees = bridge.call(self._fill, outputs, reward)
+            return q, trees
+
+        def backward(trees: Array, q_gradient: Array) -> tuple[Array, ...]:
+            return tuple(bridge.call(self._fill_gradient, [like_reward], q_gradient, trees))
+
+        q_values = jax.custom_vjp(lambda reward: forward(reward)[0])
+        q_values.defvjp(forward, backward)
+        return q_values(reward)
+
+    def _plain_q(self, reward: Array) -> Array:
+        network = self.network
+        degree = np.diff(network.first_turn)
+        allowed = np.arange(degree.max()) < degree[:, None]
+        turns = np.where(allowed, network.first_turn[:-1, None] + np.arange(degree.max()), 0)
+        successors = network.to_link[turns][..., None]
+        usable = (reward <= 0).all()
+        reward = jnp.where(usable, reward, 0)
+
+        def values_for(destination: Array) -> Array:
+            arrived = jnp.arange(network.n_links) == destination
+            floor = jnp.where(arrived, 0.0, -1e30)
+            weights = jnp.ones(successors.shape)
+            return optimal_values(reward[turns], successors, weights, allowed, floor)
+
+        value = jax.vmap(values_for)(jnp.asarray(self.destinations))
+        turning = (self.options >= 0) & (self.options < network.n_turns)
+        turn = np.where(turning, self.options, 0)
+        q = reward[turn] + value[self._target[:, None], network.to_link[turn]]
+        return jnp.where(usable, jnp.where(turning, q, 0), jnp.nan)
+
+
+def _neighbours_together(network: RoadNetwork, destinations: np.ndarray) -> np.ndarray:
+    """Order destinations so that each block of lanes lies close together and settles together."""
+    graph = network.graph()
+
+    def halve(group: np.ndarray) -> list[np.ndarray]:
+        if len(group) <= LANES:
+            return [group]
+        pole = group[0]
+        for _ in range(2):
+            distance = csgraph.dijkstra(graph, directed=False, indices=pole)[group]
+            pole = group[distance.argmax()]
+        group = group[np.argsort(distance, kind="stable")]
+        middle = -(-len(group) // (2 * LANES)) * LANES
+        return halve(group[:middle]) + halve(group[middle:])
+
+    return np.concatenate(halve(destinations))

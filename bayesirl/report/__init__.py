@@ -1,0 +1,1 @@
+"""Plots, maps, exports and the page."""

@@ -1,1 +1,0 @@
-"""Fitted runs: scoring, saving, loading and reports."""

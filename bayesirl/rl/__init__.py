@@ -1,0 +1,1 @@
+"""Policies: their optimisation, recording, and wrappers that pay a learned reward."""

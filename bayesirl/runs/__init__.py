@@ -1,0 +1,1 @@
+"""A fitted run: its tree, scores, checks, saving and loading."""

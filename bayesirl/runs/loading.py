@@ -1,0 +1,21 @@
+"""Open a saved run of any kind."""
+
+from typing import Any
+
+from bayesirl.runs.folder import PathLike, read_info
+from bayesirl.runs.model_run import ModelRun
+from bayesirl.runs.rank_run import RankRun
+from bayesirl.runs.run import Run
+from bayesirl.runs.trip_runs import MDPRun, RouteRun
+
+KINDS: dict[str, type[Run]] = {
+    "routes": RouteRun,
+    "mdp": MDPRun,
+    "ranks": RankRun,
+    "model": ModelRun,
+}
+
+
+def load(path: PathLike) -> Any:
+    """The run in this folder. Nothing in it is unpickled."""
+    return KINDS[read_info(path)["kind"]].load(path)

@@ -1,0 +1,63 @@
+"""A run of any NumPyro model."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from bayesirl.compiling import tracing
+from bayesirl.forking import exclusive
+from bayesirl.inference.target import Target
+from bayesirl.runs.effects import no_effects
+from bayesirl.runs.run import Run
+
+SCORING_DRAWS = 1000
+
+
+class ModelRun(Run):
+    """What `fit` returns for a model that is not only one of trips."""
+
+    @property
+    def sources(self) -> dict[str, pd.DataFrame]:
+        """The `reliability` of each trip, driver or rater, for each observed site that has any."""
+        return {site: self.tables[name].copy() for site, name in self.info["sources"].items()}
+
+    @property
+    def effects(self) -> pd.DataFrame:
+        return no_effects()
+
+    @exclusive
+    def score(self, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
+        """The log posterior predictive density of each observation in other arguments, by site.
+
+        The latent sites must keep their shapes. Their draws are those of this run.
+        """
+        call = self.model_call("scoring")._replace(args=args, kwargs=kwargs, traced=False)
+
+        def terms(target: Target, values: dict[str, Array], draw: int) -> dict[str, Array]:
+            key = jax.random.fold_in(jax.random.key(0), draw)
+            return {
+                site: one.pointwise(key)[0] for site, one in target.observations_at(values).items()
+            }
+
+        with tracing(own=True):
+            target = self.target_of(call)
+            draws, total = self.latent_draws(target, SCORING_DRAWS), None
+            for i, values in enumerate(draws):
+                found = jax.device_get(target.jit(terms)(values, i))
+                total = found if total is None else jax.tree.map(np.logaddexp, total, found)
+        return jax.tree.map(lambda x: x - np.log(len(draws)), total)
+
+    def terms(self) -> dict[str, pd.DataFrame]:
+        return {site: self.tables[name] for site, name in self.info["terms"].items()}
+
+    def outputs(self) -> dict[str, pd.DataFrame]:
+        sources = {name: self.tables[name] for name in self.info["sources"].values()}
+        return {"summary": self.summary(), **sources}
+
+    def report(self) -> str:
+        from bayesirl.report.page import model_report  # Matplotlib is slow to import.
+
+        return model_report(self)

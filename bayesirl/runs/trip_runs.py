@@ -1,0 +1,326 @@
+"""Runs fitted to trips, on a road network or in a tabular MDP."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self, cast
+
+import jax
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bayesirl.compiling import tracing
+from bayesirl.data.mdp import Demonstrations
+from bayesirl.data.network import RoadNetwork, ends_of
+from bayesirl.data.read_trips import on_network
+from bayesirl.data.tables import Source
+from bayesirl.data.trips import Trips
+from bayesirl.decisions.best_route import Route, plan_route
+from bayesirl.decisions.robust import RobustPolicy, robust_policy
+from bayesirl.errors import InputError, check_risk
+from bayesirl.forking import exclusive
+from bayesirl.inference.paper.e_step_check import compare_e_step, samples_needed
+from bayesirl.inference.target import Call, Target
+from bayesirl.models.choices import Moves, RobustChoices
+from bayesirl.planning.problem import Problem
+from bayesirl.report import export
+from bayesirl.report.layout import lines
+from bayesirl.runs import effects, storage, trip_model, turns
+from bayesirl.runs import trip_checks as predictive
+from bayesirl.runs.run import Run
+from bayesirl.runs.scoring import Scorer
+from bayesirl.runs.tree import by_site
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+class TripRun(Run):
+    """A fit of RBIRL, GBIRL, BIRL or a model of your own that is like them."""
+
+    def with_model(
+        self, model: Callable[..., Any] | None = None, /, *args: Any, **kwargs: Any
+    ) -> Self:
+        """This run, given back its own `model`; or else its own `rewards=` or `beta=`.
+
+        The arguments are by default the problem and its actions.
+        """
+        if model is None:
+            model, kwargs = trip_model.rebuilt(self.info, **kwargs), {}
+        if model is None:
+            raise InputError("this run had a model or a prior of your own, which was not given")
+        if args:
+            return super().with_model(model, *args, **kwargs)
+        problem = Problem.of(self.data, self.info["settings"]["per"])
+        return replace(self, call=Call(model, (problem, problem.actions), kwargs, traced=True))
+
+    def model_call(self, purpose: str) -> Call:
+        if self.call is None and trip_model.rebuilt(self.info):
+            return self.with_model().model_call(purpose)
+        return super().model_call(purpose)
+
+    def terms(self) -> dict[str, pd.DataFrame]:
+        return dict.fromkeys(by_site(self.tree["log_likelihood"]), self.data.terms)
+
+    @cached_property
+    def data(self) -> Trips | Demonstrations:
+        """The trips that were fitted."""
+        return storage.from_tables(self.tables)
+
+    @property
+    def trips(self) -> pd.DataFrame:
+        """`steps`, `reliability` and `p_anomalous` of each trip that was fitted."""
+        return self.tables["trips"].copy()
+
+    @cached_property
+    def moves(self) -> Any:
+        """`Moves` with about 200 posterior draws [sample, move] for each turn or action."""
+        return Moves._make(self.tree["moves"][name].values.astype(float) for name in Moves._fields)
+
+    @property
+    def drivers(self) -> pd.DataFrame:
+        """Each driver's number of trips, and their mean `reliability` and `p_anomalous`."""
+        if "driver" not in self.tables["visits"]:
+            raise InputError("the trips of this run have no drivers")
+        groups = self.trips[["reliability", "p_anomalous"]].groupby(
+            self.tables["visits"]["driver"], sort=False
+        )
+        return pd.concat([groups.size().rename("trips"), groups.mean()], axis=1)
+
+    def predictive_check(
+        self, trips: int = predictive.TRIPS, draws: int = predictive.DRAWS, seed: int = 0
+    ) -> pd.DataFrame:
+        """Do a sample of trips make as many odd choices as the model would in their place?
+
+        Counts the choices to which a reliable agent gives under some probabilities: as `observed`,
+        and the `mean` and 99% interval over replications at the same decisions, each with a
+        posterior draw of the rewards and of every reliability. It counts again after a choice
+        under 5% in the same trip, and early and late in trips. With the defaults it is the check
+        that the fit made, and any count that is `outside` its interval fails the verdict.
+        """
+        if (trips, draws, seed) != (predictive.TRIPS, predictive.DRAWS, 0):
+            return self._check(trips, draws, seed).counts
+        if "predictive_check" not in self.tables:
+            self.tables["predictive_check"] = self._check(trips, draws, seed).counts
+        return self.tables["predictive_check"].copy()
+
+    def misfits(self) -> list[str] | None:
+        if not all(np.isfinite(draws).all() for draws in self._scorer.draws.values()):
+            return None
+        found = self._check(predictive.TRIPS, predictive.DRAWS, 0)
+        self.tables["predictive_check"] = found.counts
+        return predictive.misfits(found, self.info)
+
+    def _check(self, trips: int, draws: int, seed: int) -> predictive.Check:
+        sample = predictive.sample(self.tables["trips"]["steps"].to_numpy(), trips, seed)
+        problem = Problem.of(self.data.take(sample), self.info["settings"]["per"])
+        return predictive.check(problem, self._scorer, draws, seed)
+
+    def check_e_step(self, groups: int = 24, draws: int = 4000, seed: int = 0) -> pd.DataFrame:
+        """Set the E-step beside NUTS and quadrature, at the posterior mean of the rewards.
+
+        There is a row for E[α] and for E[γ²] of each of some groups. The columns are the exact
+        posterior by `quadrature`, by `nuts` and by the `corrected` E-step; the paper's E-step as
+        sampled (`mean_field`) and at its exact fixed point (`mean_field_exact`); Monte Carlo
+        standard errors (`_se`); `z`, corrected less NUTS in standard errors; and the mean-field
+        `bias`.
+        """
+        with jax.enable_x64():
+            return compare_e_step(*self._e_step_inputs(), groups, draws, seed)
+
+    def samples_needed(self, error: float = 0.1, seed: int = 0) -> np.ndarray:
+        """How many importance samples the published E-step needs for each group, up to 2,000.
+
+        That is when its estimate of E[γ²] comes within a relative `error` of quadrature for good.
+        """
+        if self._scorer.model == "gbirl":
+            raise InputError("the published E-step is RBIRL's")
+        with jax.enable_x64():
+            return samples_needed(*self._e_step_inputs(), error, seed)
+
+    def _e_step_inputs(self) -> tuple[RobustChoices, float, float]:
+        if self._scorer.model not in ("rbirl", "gbirl", "birl"):
+            raise InputError("the E-step is that of RBIRL or GBIRL, and this run has another model")
+        mean = self._scorer.mean
+        choices = self._scorer.choices(Problem.of(self.data, self.info["settings"]["per"]), mean)
+        if not isinstance(choices, RobustChoices):
+            raise InputError("BIRL has no reliabilities, and so no E-step")
+        return choices, float(mean["beta"]), self._scorer.eta
+
+    def outputs(self) -> dict[str, pd.DataFrame]:
+        drivers = {"drivers": self.drivers} if "driver" in self.tables["visits"] else {}
+        return {"trips": self.trips, **drivers}
+
+    def report(self) -> str:
+        from bayesirl.report.page import trips_report  # Matplotlib is slow to import.
+
+        return trips_report(self)
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        settings = self.info["settings"]
+        kind = self._own_choices() if settings.get("policy") else None
+        return Scorer(self.tree["moves"].to_dataset(), settings["model"], settings["eta"], kind)
+
+    @exclusive
+    def _own_choices(self) -> type:
+        call = self.model_call(f"the policy of {self.info['settings']['policy']}")
+        with tracing(own=True):
+            (kind,) = Target.of(call).sites.kinds.values()
+        return kind
+
+    def _score(self, trips: Trips | Demonstrations) -> pd.DataFrame:
+        per = self.info["settings"]["per"]
+        return self._scorer.score(
+            Problem.of(trips, "trip" if per == "driver" and trips.drivers is None else per)
+        )
+
+
+class RouteRun(TripRun):
+    """A fit to trips on a road network."""
+
+    @property
+    def network(self) -> RoadNetwork:
+        return self.data.network  # type: ignore[union-attr]
+
+    @property
+    def costs(self) -> pd.DataFrame:
+        """Each link's cost: `mean`, `sd`, and the 90% interval from `lower` to `upper`."""
+        return self._costs.copy()
+
+    @cached_property
+    def _costs(self) -> pd.DataFrame:
+        return self.summary("cost")
+
+    @property
+    def trips(self) -> pd.DataFrame:
+        """As for any run and, if gaps were to be filled, how many links were `filled` in."""
+        return _with_filled(super().trips, self.data)  # type: ignore[arg-type]
+
+    @cached_property
+    def lines(self) -> pd.DataFrame:
+        """`x` and `y` of the points through which maps draw each link, by its position."""
+        return lines(self.network)
+
+    @property
+    def layout(self) -> np.ndarray:
+        """[links, 2, 2], where maps draw each link's start and end."""
+        return ends_of(self.lines)
+
+    @property
+    def rejected(self) -> pd.DataFrame:
+        """The `reason` for each trip that could not be used."""
+        return self.tables["rejected"].copy()
+
+    def score(self, trips: Trips | Source, fill_gaps: bool = False) -> pd.DataFrame:
+        """`steps`, `log_prob`, `reliability`, `p_anomalous` and `problem` for every input trip.
+
+        `log_prob` is that of the whole path given its first and last link, with α and the costs
+        integrated out. With `fill_gaps`, `filled` counts the links that were put into gaps, and
+        the other columns leave out every turn onto or off those links.
+        """
+        trips = on_network(trips, self.network, fill_gaps)
+        columns = ["steps", "log_prob", "reliability", "p_anomalous"]
+        table = self._score(trips) if len(trips) else pd.DataFrame(columns=columns, dtype=float)
+        order = pd.Index(trips.input_order or [*trips.ids, *trips.rejected], name="trip")
+        table = table.reindex(order).astype({"steps": "Int64"})
+        problems = [trips.rejected.get(trip, "") for trip in order]
+        return _with_filled(table.assign(problem=problems), trips)
+
+    def plan(self, origin: str, destination: str, risk: float = 0.0) -> Route:
+        """The route from one link to another with the least expected cost.
+
+        With a `risk` such as 0.9, it has the least mean cost over the dearest tenth of posterior
+        draws (the CVaR), so it keeps off roads of which little is known.
+        """
+        check_risk(risk)
+        start, end = map(self.network.position, (origin, destination))
+        if not np.isfinite(self.moves.reward).all():
+            raise InputError("this run's costs are not finite, so no route can be planned")
+        return plan_route(self.network, -self.moves.reward, start, end, risk)
+
+    def explain(self, *trips: str) -> pd.DataFrame:
+        """Each choice of some fitted trips: the `link` that it was on and the one that it `took`.
+
+        `probability` is that of a fully reliable driver doing the same, at the posterior mean, and
+        `expected` is what that driver would most likely do. A choice within a filled gap was not
+        observed, and has no `probability`.
+        """
+        positions = self.tables["trips"].index.get_indexer([*map(str, trips)])
+        if not trips or (positions < 0).any():
+            raise InputError(f"{trips} are not the ids of trips that were fitted")
+        chosen = cast(Trips, self.data.take(positions))
+        table = turns.explain(replace(chosen, filled=None), self._scorer)
+        return table.assign(probability=table["probability"].where(chosen.observed))
+
+    def to_geojson(self) -> dict[str, Any]:
+        """Each link as a line, with its attributes and its `cost`, in a dict for JSON."""
+        return export.to_geojson(self.network, self.costs)
+
+    def to_networkx(self, graph: "nx.Graph | None" = None) -> "nx.Graph":
+        """A graph whose edges have `cost`, `cost_sd`, `cost_lower` and `cost_upper`.
+
+        It is a directed copy of the `graph` that was fitted, or else a new one keyed by link.
+        """
+        if graph is None:
+            return export.new_graph(self.network, self.costs)
+        return export.onto_graph(graph, self.costs)
+
+    def feature_scales(self) -> pd.DataFrame:
+        return effects.route_scales(self.network)
+
+    def outputs(self) -> dict[str, pd.DataFrame]:
+        return {"costs": self.costs, "rejected": self.rejected, **super().outputs()}
+
+    def documents(self) -> dict[str, str]:
+        points, found = self.network.points, super().documents()
+        # GeoJSON is in degrees, and a GIS would put anything else in the wrong place.
+        if points is not None and not (points.abs() > [180, 90]).any(axis=None):
+            found["costs.geojson"] = json.dumps(self.to_geojson(), ensure_ascii=False)
+        return found
+
+
+class MDPRun(TripRun):
+    """A fit to demonstrations in a tabular MDP."""
+
+    @property
+    def rewards(self) -> pd.DataFrame:
+        """Each reward's `mean`, `sd`, and 90% interval from `lower` to `upper`."""
+        return self.summary("reward")
+
+    def score(self, demonstrations: Demonstrations) -> pd.DataFrame:
+        """As `RouteRun.score`, with `log_prob` that of the actions given the states."""
+        if not isinstance(demonstrations, Demonstrations):
+            raise InputError(
+                f"an MDP run scores Demonstrations, not {type(demonstrations).__name__}"
+            )
+        if demonstrations.mdp.allowed.shape != self.data.mdp.allowed.shape:  # type: ignore[union-attr]
+            raise InputError(f"these demonstrations are from another MDP, {demonstrations.mdp}")
+        return self._score(demonstrations)
+
+    def policy(
+        self, risk: float = 0.95, caution: float = 0.5, start: ArrayLike | None = None
+    ) -> RobustPolicy:
+        """The policy with the best (1 − `caution`)·mean + `caution`·CVaR of its expected return.
+
+        The CVaR is the mean over the worst 1 − `risk` of posterior draws. `start` [S] is the chance
+        of starting in each state, by default as the demonstrations did.
+        """
+        mdp, states = self.data.mdp, self.data.states  # type: ignore[union-attr]
+        if start is None:
+            first = np.concatenate([np.asarray(trip)[:1] for trip in states])
+            start = np.bincount(first.astype(int), minlength=mdp.n_states)
+        rewards = np.reshape(self.moves.reward, (-1, *mdp.allowed.shape))
+        return robust_policy(mdp, rewards, start, risk, caution)
+
+    def outputs(self) -> dict[str, pd.DataFrame]:
+        return {"rewards": self.rewards, **super().outputs()}
+
+
+def _with_filled(table: pd.DataFrame, trips: Trips) -> pd.DataFrame:
+    if trips.filled is None:
+        return table
+    counts = pd.Series([marks.sum() for marks in trips.filled], trips.ids, dtype="Int64")
+    return table.assign(filled=counts)
