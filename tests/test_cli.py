@@ -11,7 +11,7 @@ from helpers import command
 
 import bayesirl as bi
 from bayesirl.cli import main
-from bayesirl.inference import posterior
+from bayesirl.inference import laplace
 
 
 @pytest.fixture
@@ -85,9 +85,9 @@ def test_bad_input_exits_with_2_and_one_message_before_jax_loads(files, argument
 
 @pytest.mark.filterwarnings("ignore::bayesirl.ConvergenceWarning")
 def test_a_fit_that_did_not_converge_exits_with_3(files, monkeypatch, capsys):
-    monkeypatch.setattr(posterior, "SETTLED", -1)
+    monkeypatch.setattr(laplace, "SETTLED", -1)
     monkeypatch.chdir(files)
-    line = "bayesirl routes fit links.csv trips.csv --model birl --draws 20 --out run"
+    line = "bayesirl routes fit links.csv trips.csv --model birl --inference laplace --draws 20 --out run"
     monkeypatch.setattr(sys, "argv", line.split())
     with pytest.raises(SystemExit, match="3"):
         main()

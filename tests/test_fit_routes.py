@@ -15,7 +15,7 @@ from bayesirl.data.features import link_features, turn_features
 from bayesirl.envs import RoadNetwork, Trips, TripSimulator
 from bayesirl.experiments.metrics import auc, length_ratio
 from bayesirl.inference import information as fisher
-from bayesirl.inference import posterior
+from bayesirl.inference import laplace
 from bayesirl.inference.mode import find_mode
 from bayesirl.models import Moves
 
@@ -170,7 +170,7 @@ def test_conjugate_gradients_stand_in_for_the_dense_matrix(city, city_run, monke
 
 
 def test_a_fit_that_stops_short_says_so_everywhere(city, monkeypatch, tmp_path):
-    monkeypatch.setattr(posterior, "find_mode", partial(find_mode, rounds=1))
+    monkeypatch.setattr(laplace, "find_mode", partial(find_mode, rounds=1))
     with pytest.warns(bi.ConvergenceWarning, match="still climbing"):
         run = bi.fit_routes(city[0], city[2], inference="mode", draws=20)
     run.save(tmp_path / "run")

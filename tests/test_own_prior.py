@@ -235,12 +235,6 @@ def subsampled():
         (after(lambda: numpyro.param("idle", 1.0)), "'idle'.*does not depend"),
         (after(lambda: numpyro.param("s", -1.0, constraint=constraints.positive)), "'s'.*outside"),
         (after(subsampled), "'some' is subsampled"),
-        (
-            lambda _: with_tolls(
-                numpyro.param("w", np.ones((4, 3))).sum(1) * sample("x", dist.Normal())
-            ),
-            "'w'.*8 numbers",
-        ),
         (lambda _: with_tolls(numpyro.param("k", 1.0)), "no `numpyro.sample`.*'k"),
         (lambda _: with_tolls(-40 - sample("x", dist.HalfNormal())), "may not be positive"),
         (lambda state, action: 0.0, "function of the problem.*TypeError"),

@@ -4,6 +4,7 @@ import json
 from contextlib import nullcontext
 from html import unescape
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import typer
@@ -44,7 +45,10 @@ def test_the_terminal_the_file_and_the_page_give_one_verdict(
     # The command silences this logger, and another test may have run it in this process.
     caplog.set_level("WARNING", "bayesirl.verdict")
     monkeypatch.setattr(MDPRun, "misfits", lambda _: misfits)
-    run = MDPRun.create(old.tree, old.tables, problems, {}, **old.info)
+    posterior = SimpleNamespace(
+        problems=problems, diagnostics={}, target=SimpleNamespace(call=None)
+    )
+    run = MDPRun.create(old.tree, old.tables, posterior, **old.info)
     assert words in run.verdict and run.converged == (not problems)
     assert run.describes_data == (None if misfits is None else not misfits)
     assert ("Mend it." in caplog.text) == bool(misfits)

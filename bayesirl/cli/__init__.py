@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from bayesirl.cli import experiment, policy, ranks, routes
-from bayesirl.cli.common import Overwrite, Seed, command_group, finish
+from bayesirl.cli.common import Overwrite, Seed, check_kind, command_group, finish
 from bayesirl.errors import CellError, InputError
 from bayesirl.runs.folder import check_destination, read_info
 
@@ -61,8 +61,10 @@ def compare(
     """Rank runs by cross-validation, as CSV."""
     if len({run.resolve() for run in runs}) < 2:
         raise InputError("a comparison needs two different runs or more")
-    for run in runs:
-        read_info(run)
+    kinds = {run: read_info(run)["kind"] for run in runs}
+    evidence = {run: kind for run, kind in kinds.items() if kind in ("routes", "mdp", "ranks")}
+    for run in evidence:
+        check_kind(run, next(iter(evidence.values())))
     from bayesirl.data.tables import write_table
     from bayesirl.fitting.comparison import compare
 
