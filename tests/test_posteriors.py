@@ -178,3 +178,24 @@ def test_every_curvature_samples_the_inverse_of_its_matrix():
     np.testing.assert_allclose(
         [corrected.unwhiten_transposed(row) for row in np.eye(5)], unwhiten.T
     )
+
+
+@pytest.mark.parametrize("small", [0, 500])
+def test_samplers_share_compiled_code_and_each_meets_its_own_acceptance(small, monkeypatch, x64):
+    monkeypatch.setattr(DenseCurvature, "SMALL", small)
+    traces = []
+
+    def model(sd):
+        traces.append(sd)
+        numpyro.sample("x", dist.Normal(0, sd))
+
+    target, counts = Target.of(Call(model, (np.ones(30),), traced=True)), []
+    for sd, accept in (1.0, 0.7), (100.0, 0.95):
+        sampler = Sampler(target.with_args(np.full(30, sd)), accept)
+        # Five times too narrow, so that the step has far to go.
+        sampler.start(Gaussian(np.zeros(30), DenseCurvature(np.eye(30) * (5 / sd) ** 2)), 2, 0)
+        chains = sampler.run(200)
+        counts.append(len(traces))
+        assert chains.z.std() == pytest.approx(sd, rel=0.05)
+        assert 1 - chains.statistics["acceptance_rate"].mean() == pytest.approx(1 - accept, rel=0.6)
+    assert counts[0] == counts[1]

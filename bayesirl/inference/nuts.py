@@ -1,18 +1,23 @@
-"""NUTS in coordinates that a Gaussian approximation has whitened."""
+"""NUTS with a Gaussian approximation's covariance as its mass matrix."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from threading import Event
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpyro.infer.hmc import hmc
+from numpyro.infer.hmc import HMCState, hmc
+from numpyro.infer.hmc_util import dual_averaging
+from numpyro.infer.util import ParamInfo
 
 from bayesirl.inference.curvature import (
+    AnyCurvature,
     CorrectedCurvature,
     DenseCurvature,
     Gaussian,
@@ -25,6 +30,11 @@ from bayesirl.progress import progress
 WARMUP = 60
 # With no Gaussian to go by, warm-up also has to learn the mass matrix, which is dense up to a size.
 FULL_WARMUP, DENSE_MASS = 400, 20
+# NumPyro's schedule would restart this six draws before `WARMUP` ends, so it is run directly. The
+# first step is a fair guess, and the usual gamma of 0.05 swings too widely to settle so soon.
+_begin_averaging, _average = dual_averaging(gamma=0.1)
+# Compiled code finds a curvature by its id, so that the same code serves any of them.
+_on_host: WeakValueDictionary[int, AnyCurvature] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -38,7 +48,7 @@ class Chains:
 class Frame(NamedTuple):
     """z = centre + `scale` applied to x, then the low-rank `correction` of a `CorrectedCurvature`.
 
-    `scale` is a matrix, a diagonal, or None where the Gaussian's own products are called.
+    `scale` is a matrix, a diagonal, or the id of a curvature whose own products are called.
     """
 
     centre: Any
@@ -54,69 +64,41 @@ class Frame(NamedTuple):
                 centre, base.unwhiten(np.ones(len(centre))), corrected and corrected.correction
             )
         # A triangular product in float32 is faster, but only a CPU can call it.
-        on_host = len(centre) > DenseCurvature.SMALL and jax.default_backend() == "cpu"
-        return cls(centre, None if on_host else curvature.unwhiten(np.eye(len(centre))))
+        if len(centre) > DenseCurvature.SMALL and jax.default_backend() == "cpu":
+            _on_host[id(curvature)] = curvature
+            return cls(centre, np.int64(id(curvature)))
+        return cls(centre, curvature.unwhiten(np.eye(len(centre))))
 
     def position(self, x: Array) -> Array:
+        if self.scale.ndim == 0:
+            return self.centre + _unwhiten_on_host(self.scale, x)
         offset = x @ self.scale if self.scale.ndim == 2 else x * self.scale
         if self.correction:
             offset += offset @ self.correction[0].T @ self.correction[1]
         return self.centre + offset
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Tuning:
+    """Warm-up only has to find a step size, unless it is to `adapt` as stock NumPyro does."""
+
+    target_accept: float
+    adapt: bool = field(metadata={"static": True})
+
+
 class Sampler:
     """Chains that run on all cores and can be continued.
 
-    Warm-up only has to find a step size, unless it is to `adapt` as stock NumPyro does.
-    Before a start, `target` may be set to one that shares its compiled code.
+    Samplers share their compiled code wherever their targets do.
     """
 
     def __init__(self, target: Target, target_accept: float, adapt: bool = False) -> None:
-        self.target = target
-
-        def whitened(target: Target, frame: Frame) -> Callable[[Array], Array]:
-            if frame.scale is None:
-                return lambda x: target.potential(frame.centre + self._unwhiten(x))
-            return lambda x: target.potential(frame.position(x))
-
-        begin, transition = hmc(potential_fn_gen=whitened)
-
-        def initial(target: Target, key: Array, x: Array | None, frame: Frame) -> Any:
-            size = target.size
-            return begin(
-                jax.random.normal(jax.random.fold_in(key, 1), (size,)) if x is None else x,
-                FULL_WARMUP * adapt,
-                step_size=0.5 * size**-0.25,
-                adapt_step_size=adapt,
-                adapt_mass_matrix=adapt,
-                dense_mass=adapt and size <= DENSE_MASS,
-                target_accept_prob=target_accept,
-                model_args=(target, frame),
-                rng_key=key,
-            )
-
-        def step(target: Target, state: Any, frame: Frame) -> tuple[Any, dict[str, Array]]:
-            state = transition(state, (target, frame))
-            # NumPyro restarts its tuning in the last tenth of warm-up, which here is too short.
-            rate = (not adapt) * (state.i <= WARMUP) * 4 / (4 + state.i)
-            miss = (state.accept_prob - target_accept) / (2 * (1 - target_accept)) ** 0.5
-            size = state.adapt_state.step_size * jnp.exp(rate * miss)
-            state = state._replace(adapt_state=state.adapt_state._replace(step_size=size))
-            return state, {
-                "x": state.z,
-                "diverging": state.diverging,
-                "energy": state.energy,
-                "n_steps": state.num_steps,
-                "acceptance_rate": state.accept_prob,
-                "step_size": state.adapt_state.step_size,
-                "lp": -state.potential_energy,
-            }
-
-        self._initial, self._step = initial, step
+        self.target, self._tuning = target, jax.device_put(Tuning(target_accept, adapt))
 
     def start(self, gaussian: Gaussian, chains: int, seed: int) -> None:
         """Begin new chains, from draws of the Gaussian."""
-        self._gaussian = gaussian
+        self._gaussian = gaussian  # Keeps it in `_on_host`.
         self._begin(Frame.of(gaussian), [None] * chains, WARMUP, seed)
 
     def start_at(self, points: np.ndarray, seed: int) -> None:
@@ -127,19 +109,19 @@ class Sampler:
     def _begin(self, frame: Frame, points: list[Any], warmup: int, seed: int) -> None:
         self._frame, self._warmup = jax.device_put(frame), warmup
         keys = jax.random.split(jax.random.key(seed), len(points))
-        initial = self.target.jit(self._initial)
-        self._states = [initial(*pair, self._frame) for pair in zip(keys, points, strict=True)]
+        initial = partial(self.target.jit(_initial), self._frame, self._tuning)
+        self._states = [initial(*pair) for pair in zip(keys, points, strict=True)]
 
     def run(self, draws: int) -> Chains:
         """The next draws of every chain, after any warm-up that is still due."""
         skipped, self._warmup, stop = self._warmup, 0, Event()
-        step = self.target.jit(self._step)
+        step = partial(self.target.jit(_step), self._frame, self._tuning)
 
         def advance(chain: int) -> Any:
             rows: list[Any] = []
             with jax.enable_x64():
                 while len(rows) < skipped + draws and not stop.is_set():
-                    self._states[chain], row = step(self._states[chain], self._frame)
+                    self._states[chain], row = step(self._states[chain])
                     rows.append(jax.device_get(row))
                     bar.update()
             return _stack(rows[skipped:])
@@ -150,25 +132,74 @@ class Sampler:
                 found = _stack([*pool.map(advance, range(len(self._states)))])
             finally:
                 stop.set()
-        x, frame = found.pop("x"), jax.device_get(self._frame)
-        if frame.scale is not None:
-            return Chains(frame.position(x), found)
-        return Chains(frame.centre + np.stack([*map(self._gaussian.curvature.unwhiten, x)]), found)
+        return Chains(found.pop("z"), found)
 
-    def _unwhiten(self, x: Array) -> Array:
-        """The Gaussian's own products, for a matrix that is too large to multiply by in full."""
 
-        def on_host(method: str, x: Array) -> Array:
-            def fill(out: np.ndarray, value: np.ndarray) -> None:
-                out[:] = getattr(self._gaussian.curvature, method)(value)
+def _kernel(
+    target: Target, frame: Frame, tuning: Tuning, start: Array | ParamInfo, key: Array
+) -> tuple[HMCState, Callable[[HMCState], HMCState]]:
+    """A first state and the transition, which NumPyro sets up only while it makes that state."""
+    begin, transition = hmc(lambda x: target.potential(frame.position(x)))
+    state = begin(
+        start,
+        FULL_WARMUP * tuning.adapt,
+        step_size=0.5 * target.size**-0.25,
+        adapt_step_size=tuning.adapt,
+        adapt_mass_matrix=tuning.adapt,
+        dense_mass=tuning.adapt and target.size <= DENSE_MASS,
+        target_accept_prob=tuning.target_accept,
+        rng_key=key,
+    )
+    return state, transition
 
-            return bridge.call(fill, [jax.ShapeDtypeStruct(x.shape, x.dtype)], x)[0]
 
-        unwhiten = jax.custom_vjp(lambda x: on_host("unwhiten", x))
-        unwhiten.defvjp(
-            lambda x: (unwhiten(x), None), lambda _, g: (on_host("unwhiten_transposed", g),)
-        )
-        return unwhiten(x)
+def _initial(target: Target, frame: Frame, tuning: Tuning, key: Array, x: Array | None) -> HMCState:
+    x = jax.random.normal(jax.random.fold_in(key, 1), (target.size,)) if x is None else x
+    state = _kernel(target, frame, tuning, x, key)[0]
+    if tuning.adapt:
+        return state
+    averages = _begin_averaging(jnp.log(state.adapt_state.step_size))
+    return state._replace(adapt_state=state.adapt_state._replace(ss_state=averages))
+
+
+def _step(
+    target: Target, frame: Frame, tuning: Tuning, state: HMCState
+) -> tuple[HMCState, dict[str, Array]]:
+    here = ParamInfo(state.z, state.potential_energy, state.z_grad)
+    state = _kernel(target, frame, tuning, here, state.rng_key)[1](state)
+    if not tuning.adapt:
+        state = _with_tuned_step(state, tuning.target_accept)
+    return state, {
+        "z": frame.position(state.z),
+        "diverging": state.diverging,
+        "energy": state.energy,
+        "n_steps": state.num_steps,
+        "acceptance_rate": state.accept_prob,
+        "step_size": state.adapt_state.step_size,
+        "lp": -state.potential_energy,
+    }
+
+
+def _with_tuned_step(state: HMCState, target_accept: float) -> HMCState:
+    tuned = state.adapt_state
+    averages = _average(target_accept - state.accept_prob, tuned.ss_state)
+    latest, average = jnp.exp(averages[0]), jnp.exp(averages[1])
+    size = jnp.select([state.i < WARMUP, state.i == WARMUP], [latest, average], tuned.step_size)
+    return state._replace(adapt_state=tuned._replace(step_size=size, ss_state=averages))
+
+
+def _call_curvature(method: str, curvature: Array, x: Array) -> Array:
+    def fill(out: np.ndarray, curvature: np.ndarray, x: np.ndarray) -> None:
+        out[:] = getattr(_on_host[int(curvature)], method)(x)
+
+    return bridge.call(fill, [jax.ShapeDtypeStruct(x.shape, x.dtype)], curvature, x)[0]
+
+
+_unwhiten_on_host = jax.custom_vjp(lambda curvature, x: _call_curvature("unwhiten", curvature, x))
+_unwhiten_on_host.defvjp(
+    lambda curvature, x: (_unwhiten_on_host(curvature, x), curvature),
+    lambda curvature, g: (None, _call_curvature("unwhiten_transposed", curvature, g)),
+)
 
 
 def _stack(rows: list[Any]) -> Any:
