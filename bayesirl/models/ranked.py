@@ -230,6 +230,12 @@ class Ranked(dist.Distribution):
             terms
         ), variables
 
+    def statistic(self, ranks: Array) -> Array:
+        """[rankings], the first slot's wins less its losses: 1, 0 or −1 for a pair."""
+        blocks = zip(self.slots.split(jnp.asarray(ranks, int)), self.slots.present, strict=True)
+        net = jnp.concatenate([(jnp.sign(r - r[:, :1]) * on).sum(1) for r, on in blocks])
+        return net if (at := self.slots.position) is None else jnp.zeros_like(net).at[at].set(net)
+
     def posterior_alpha(self, ranks: Array, key: Array) -> tuple[ArrayLike, dict[str, Array]]:
         """A draw for each ranking, and what the posterior keeps of each rater."""
         return self.alpha, {}
