@@ -87,7 +87,7 @@ def test_bad_input_exits_with_2_and_one_message_before_jax_loads(files, argument
 def test_a_fit_that_did_not_converge_exits_with_3(files, monkeypatch, capsys):
     monkeypatch.setattr(laplace, "SETTLED", -1)
     monkeypatch.chdir(files)
-    line = "bayesirl routes fit links.csv trips.csv --model birl --inference laplace --draws 20 --out run"
+    line = "bayesirl routes fit links.csv trips.csv --inference laplace --draws 20 --out run"
     monkeypatch.setattr(sys, "argv", line.split())
     with pytest.raises(SystemExit, match="3"):
         main()

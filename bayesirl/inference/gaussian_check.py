@@ -15,6 +15,7 @@ from bayesirl.inference.target import Target
 from bayesirl.kernels.simd import LANES
 
 PROBES = 8 * LANES
+MOST_STIFFNESS, FEW_PARAMETERS = 1.3, 100
 # A mode this far below the centre in log density holds too little to matter.
 NEGLIGIBLE_MODE = 4.0
 # A marginal is wrong if its mean is off by half an sd, or its 90% interval holds under 75%.
@@ -54,9 +55,28 @@ class Fidelity:
         return ~((self.priors_miss < 1.5) & (self.reach > 0.3))
 
 
+def stiffness(found: Approximation) -> float:
+    """The posterior's curvature over the Gaussian's, on average over its draws and its directions.
+
+    It is 1 for the best Gaussian, and far more for one that reaches past walls in the likelihood.
+    """
+    if found.probes is None:
+        return 1.0
+    offsets, _, gradients = found.probes
+    if (size := offsets.shape[1]) > FEW_PARAMETERS:
+        return float(np.vecdot(offsets, gradients).mean() / size)
+    if not np.isfinite(gradients).all():
+        return np.nan
+    # Over few parameters that is noisy, so each is measured against its own draws.
+    steps = found.gaussian.curvature.solve(gradients)
+    return float(np.mean((steps * offsets).sum(0) / (offsets**2).sum(0)))
+
+
 def misfit(found: Approximation) -> str:
     """What the Gaussian's own probes show to be wrong with it, if anything."""
-    return ""
+    if 1 / MOST_STIFFNESS < (ratio := stiffness(found)) < MOST_STIFFNESS:
+        return ""
+    return f"the posterior is far from Gaussian: it bends {ratio:.2g} times as much as this one"
 
 
 def examine(

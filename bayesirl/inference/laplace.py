@@ -6,15 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesirl.inference.curvature import Gaussian
-from bayesirl.inference.information import marginal_curvature
+from bayesirl.inference.information import DENSE_LIMIT, hidden_sites, marginal_curvature
 from bayesirl.inference.mode import ValueAndGrad, descend, find_mode
 from bayesirl.inference.posterior import Posterior
+from bayesirl.inference.skew import Skew, skew_of
 from bayesirl.inference.target import Target
 from bayesirl.progress import progress
 
 # The centre has settled once a round moves it by less than this many sds.
 SETTLED = 0.15
 MOST_ROUNDS = 12
+# A `Skew` takes some hundreds of gradients, and matters little beyond this many observations.
+SKEW_PAIRS, SKEW_OBSERVATIONS = 16, 10_000
 # Pairs of draws times parameters. With many parameters, their errors average out over few pairs.
 PROBED, FEWEST_PAIRS, MOST_PAIRS = 16_000, 4, 24
 
@@ -38,6 +41,7 @@ class Approximation:
 
     Attributes:
         probes: Around its centre, if the search left any. They test it at no further cost.
+        skews: Marginals that take the place of the Gaussian's own.
     """
 
     target: Target
@@ -45,10 +49,12 @@ class Approximation:
     problems: list[str]
     diagnostics: dict[str, Any]
     probes: Probes | None = None
+    skews: tuple[Skew, ...] = ()
 
     def sample(self, method: str, draws: int, seed: int) -> Posterior:
         """Independent draws, as one chain: an R̂ across several would pass whatever went wrong."""
         z = self.gaussian.sample(np.random.default_rng([seed, 1]), draws)
+        z += sum(skew.shift(z - self.gaussian.centre) for skew in self.skews)
         return Posterior(self.target, method, z[None], self.problems, self.diagnostics)
 
 
@@ -60,7 +66,7 @@ def approximate(
     diagnostics = {"rounds": len(mode.log_density), "log_density": mode.log_density[-1]}
     problems = [] if mode.converged else ["the search for the mode was still climbing at its end"]
     found = Approximation(mode.target, gaussian_at(mode.target, mode.z), problems, diagnostics)
-    return found if at_mode else recentred(found, seed)
+    return found if at_mode else skewed(recentred(found, seed))
 
 
 def gaussian_at(target: Target, z: np.ndarray) -> Gaussian:
@@ -104,3 +110,20 @@ def recentred(found: Approximation, seed: int) -> Approximation:
         diagnostics=found.diagnostics | {"last_shift": shift},
         probes=best,
     )
+
+
+def skewed(found: Approximation) -> Approximation:
+    """With a `Skew` for each of the `hidden_sites` that is one number."""
+    target, gaussian = found.target, found.gaussian
+    large = target.size > DENSE_LIMIT or target.sites.observations > SKEW_OBSERVATIONS
+    if large or found.probes is None:
+        return found
+
+    def averaged(z: np.ndarray, offsets: np.ndarray) -> tuple[float, np.ndarray]:
+        probes = Probes.around(target.value_and_grad, z, offsets)
+        return probes.values.mean(), probes.gradients.mean(0)
+
+    sites = (target.sites.positions[name] for name in hidden_sites(target, gaussian.centre))
+    offsets = found.probes.offsets[: 2 * SKEW_PAIRS]
+    skews = (skew_of(averaged, gaussian, offsets, at.item()) for at in sites if len(at) == 1)
+    return replace(found, skews=tuple(skew for skew in skews if skew))

@@ -12,7 +12,7 @@ from bayesirl.errors import InputError
 from bayesirl.inference import laplace
 from bayesirl.inference.curvature import Gaussian
 from bayesirl.inference.draws import over_draws
-from bayesirl.inference.gaussian_check import disagree, examine, misfit
+from bayesirl.inference.gaussian_check import disagree, examine, misfit, stiffness
 from bayesirl.inference.information import DENSE_LIMIT, TooLarge, curvature_for_nuts
 from bayesirl.inference.laplace import Approximation
 from bayesirl.inference.params import DRAWS, Params, free_params
@@ -87,12 +87,15 @@ def infer(target: Target, method: Method) -> Posterior:
         log.info("%s, so NUTS is used", attempt.fault or "a Gaussian may not suit this posterior")
         return _by_nuts(attempt, max(draws, NUTS_DRAWS), method.seed)
     found, fault = attempt.found, attempt.fault
-    if found and not (attempt.close or fault or method.biased) and _within(target, QUICK):
+    in_doubt = not (attempt.close or fault or method.familiar or method.biased)
+    if found and in_doubt and _within(target, QUICK):
         found, fault = _compared_with_nuts(attempt, found, method)
     if not found:
         raise InputError(f'{fault}; use inference="nuts"')
     posterior = found.sample(method.inference or "laplace", draws, method.seed)
-    return replace(posterior, problems=posterior.problems + [fault] * bool(fault))
+    measured = {"stiffness": stiffness(found)} if found.probes else {}
+    problems = posterior.problems + [fault] * bool(fault)
+    return replace(posterior, problems=problems, diagnostics=posterior.diagnostics | measured)
 
 
 def needs_nuts(attempt: Attempt) -> bool:

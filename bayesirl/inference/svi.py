@@ -25,6 +25,8 @@ MOST_PARETO_K = 0.7
 # Log weights that vary less have no tail to speak of, whatever its shape.
 EVEN_WEIGHTS = 0.25
 CHECKED_DRAWS = 1000
+# The least share of the posterior's variance that a guide may have in any direction.
+LEAST_SHARE = 0.5
 
 
 def from_guide(target: Target, guide: Callable[..., Any], draws: int, seed: int) -> Posterior:
@@ -69,6 +71,7 @@ def from_guide(target: Target, guide: Callable[..., Any], draws: int, seed: int)
     keys = jax.random.split(jax.random.fold_in(key, 1), max(draws, CHECKED_DRAWS))
     z, log_weights = jax.device_get(target.jit(lambda t: jax.lax.map(lambda k: draw(t, k), keys))())
     problems, diagnostics = _judge(z, log_weights)
+    problems = problems or _too_narrow(target, z[:CHECKED_DRAWS])
     problems += ["SVI's loss was still falling at its end"] * bool(rates)
     diagnostics |= {"elbo": float(log_weights.mean()), "steps": rounds * STEPS}
     return Posterior(target, "svi", z[None, :draws], problems, diagnostics)
@@ -92,3 +95,18 @@ def _judge(z: np.ndarray, log_weights: np.ndarray) -> tuple[list[str], dict[str,
         f"the guide is far from the posterior: its Pareto k̂ is {k:.2f}, not under {MOST_PARETO_K}"
     ]
     return far * (not k < MOST_PARETO_K), {"pareto_k": k, "log_weight_sd": float(log_weights.std())}
+
+
+def _too_narrow(target: Target, z: np.ndarray) -> list[str]:
+    """k̂ misses a direction that no draw goes far along. Stein's identity does not: over exact
+    draws, the covariance of z with the potential's gradient is the identity matrix."""
+    if target.size > len(z) / 4:
+        return []
+    gradients = np.array([target.value_and_grad(row)[1] for row in z])
+    share = np.linalg.eigvals(np.nan_to_num((z - z.mean(0)).T @ gradients / len(z))).real.min()
+    # Marchenko and Pastur's edge, to which the least eigenvalue falls by chance.
+    if share > LEAST_SHARE * (1 - (target.size / len(z)) ** 0.5) ** 2:
+        return []
+    return [
+        f"in some direction the guide has about {max(share, 0):.0%} of the posterior's variance"
+    ]
