@@ -23,6 +23,7 @@ from .report.maps import plot_network as plot_network
 from .report.maps import plot_route as plot_route
 from .report.maps import plot_trip as plot_trip
 from .report.plots import plot_calibration as plot_calibration
+from .report.plots import plot_check as plot_check
 from .report.plots import plot_effects as plot_effects
 from .report.plots import plot_intervals as plot_intervals
 from .report.plots import plot_predictive_check as plot_predictive_check

@@ -26,7 +26,7 @@ from bayesirl.models.comparisons import Comparisons
 from bayesirl.models.neural import TRUNKS, Quadratic, Smooth
 from bayesirl.models.preferences import Likelihood
 from bayesirl.models.reward_network import RewardNetwork, centre_of, centred
-from bayesirl.runs import rank_checks, ranking_tables
+from bayesirl.runs import rank_checks, rank_model, ranking_tables
 from bayesirl.runs.field import reward_field
 from bayesirl.runs.rank_run import RankRun
 from bayesirl.runs.tree import params_group
@@ -105,6 +105,7 @@ def fit_ranks(
         items = layer.items(centred(sums, centre))
         evidence: dict[str, float] = {}
         split: list[str] = []
+        noise_terms = None
         if likelihood == "published":
             items = items._replace(offset=np.maximum(sums[:, -1], 0) / 2)
         if inference == "point":
@@ -123,11 +124,12 @@ def fit_ranks(
             )
             if likelihood == "expected" and form.mode.items.variance is None:
                 likelihood = "t-rex"
-            layer, network = form.layer, form.network
+            layer, network, noise_terms = form.layer, form.network, form.noise_terms
             shares = votes.shares(layer, form.mode)
             estimate = head.infer(layer, form.mode, inference, draws, seed)
             split = votes.unknown_sign(layer, form.mode)
-        tree = head.head_tree(layer, estimate, _features(layer, network), seed)
+        features = _features(layer, network).assign(rank_model.to_keep(estimate.items, noise_terms))
+        tree = head.head_tree(layer, estimate, features, seed)
     tree["network"] = params_group(network.weights)
     tree["training"] = xr.Dataset({"validation_log_prob": ("check", trained.validation)})
     tables = ranking_tables.to_tables(rankings) | ranking_tables.step_tables(rankings.episodes)

@@ -5,6 +5,10 @@ Any NumPyro distribution can be observed. One may also have these, which docs/mo
 - `pointwise(value, key)` and `term_dim`, for the terms that cross-validation leaves out;
 - `weighted(weights)`, to leave some of those terms out of a fit;
 - `sources(value)` and `source_dim`, for the posterior of its sources' reliability;
+- `simulate(key)`, for new data that are more than a new value, as whole trips are. It raises
+  `NotImplementedError` if it cannot;
+- `statistic(value)`, a number for each term that no model enters, of a value or of what `simulate`
+  gives. ArviZ's groups hold it in place of the value;
 - `natural`, `information(value)` and `scaling`, for a fast curvature.
 """
 
@@ -31,6 +35,10 @@ class Observation(NamedTuple):
             return self._scaled(distribution.log_prob(self.value)), {}
         terms, variables = distribution.pointwise(self.value, key)
         return self._scaled(terms), variables
+
+    def statistic(self) -> Array:
+        statistic = getattr(self.distribution, "statistic", None)
+        return statistic(self.value) if statistic else self.value
 
     def sources(self) -> dict[str, Array]:
         sources = getattr(self.distribution, "sources", None)

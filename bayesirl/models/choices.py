@@ -19,6 +19,10 @@ from bayesirl.models.choice_information import information
 from bayesirl.models.curves import COARSE, FINE, compiled_curves, option_log_probs
 from bayesirl.models.reliability import ANOMALOUS, Integrated, checked_prior, integrate
 from bayesirl.planning.problem import Problem
+from bayesirl.planning.walks import Walks, extent, walk
+
+# A subclass that replaces any of these is more than its `policy`.
+FIXED = "q", "log_prob", "step_log_prob", "option_log_probs", "curves", "own_curves", "integrate"
 
 
 class Moves(NamedTuple):
@@ -70,9 +74,16 @@ class Choices(dist.Distribution):
     def policy(self, q: Array, options: np.ndarray, alpha: ArrayLike) -> Array:
         """The log-probability of each option [..., width], and −∞ where `options` is −1.
 
-        Another likelihood is a subclass with another `policy`. All else follows from it.
+        Another likelihood is a subclass with another `policy`. All else follows from it. Whole
+        trips are simulated in compiled code, where `options` is a JAX array too.
         """
         return option_log_probs(q, self.moves.habit, options, alpha)
+
+    @classmethod
+    def follows_policy(cls) -> bool:
+        """Whether its `policy` says all that there is to say of each choice."""
+        base = RobustChoices if issubclass(cls, RobustChoices) else Choices
+        return all(getattr(cls, name, None) is getattr(base, name, None) for name in FIXED)
 
     @property
     def q(self) -> Array:
@@ -112,10 +123,8 @@ class Choices(dist.Distribution):
     def sources(self, actions: Array) -> dict[str, Array]:
         if jnp.ndim(self.alpha) == 0:
             return {}
-        return {
-            "reliability": jnp.asarray(self.alpha),
-            "p_anomalous": 1.0 * (self.alpha < ANOMALOUS),
-        }
+        alpha = jnp.asarray(self.alpha)
+        return {"reliability": alpha, "p_anomalous": 1.0 * (alpha < ANOMALOUS)}
 
     def scores(self, actions: Array, eta: float = 1.0) -> Scores:
         """With one α for all, a trip's reliability is the mean likelihood of its actions."""
@@ -157,6 +166,35 @@ class Choices(dist.Distribution):
 
         draws = jax.lax.map(one, jax.random.split(key, (int(np.prod(sample_shape)), 2)))
         return draws.reshape(*sample_shape, -1)
+
+    def new_alpha(self, key: Array, size: int) -> Array:
+        """For sources that are like those of the problem."""
+        return jax.random.choice(key, jnp.atleast_1d(self.alpha), (size,))
+
+    def simulate(self, key: Array) -> Walks:
+        """New whole trips, from where the problem's began."""
+        if not self.follows_policy():
+            raise NotImplementedError(f"{type(self).__name__} changes more than the `policy`")
+        problem, (key, own) = self.problem, jax.random.split(key)
+        each = jnp.broadcast_to(self.sample_alpha(own), problem.n_groups)
+
+        def policy(key: Array, q: Array, options: Array, trip: Array) -> Array:
+            alpha = (
+                self.new_alpha(key, len(trip))
+                if problem.per == "action"
+                else each[jnp.take(problem.group_of_trip, trip)]
+            )
+            q -= jnp.append(self.moves.style, 0)[options]
+            return self.policy(q, options, alpha[:, None])  # type: ignore[arg-type]
+
+        try:
+            return walk(problem, jnp.asarray(self.moves.reward, float), policy, key)
+        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+            raise NotImplementedError("its `policy` must use `jax.numpy` on `options`") from error
+
+    def statistic(self, value: Array | Walks) -> Array:
+        """[trips], the links of each or the distinct states that it acts in."""
+        return extent(self.problem, value)
 
     def _by_trip(self, per_step: Array) -> Array:
         return jax.ops.segment_sum(per_step, self.problem.trip, self.problem.n_trips)
@@ -262,4 +300,7 @@ class RobustChoices(Choices):
         return self.sources(actions)["reliability"]
 
     def sample_alpha(self, key: Array) -> Array:
-        return jnp.exp(-(self.prior.sample(key, (self.problem.n_groups,)) ** 2))
+        return self.new_alpha(key, self.problem.n_groups)
+
+    def new_alpha(self, key: Array, size: int) -> Array:
+        return jnp.exp(-(self.prior.sample(key, (size,)) ** 2))

@@ -13,7 +13,7 @@ from bayesirl.data.episodes import Episodes
 from bayesirl.forking import refuse_if_forked
 from bayesirl.models.batches import cover
 from bayesirl.models.neural import GaussianReward, Linear, Smooth, Steps
-from bayesirl.models.preferences import Likelihood
+from bayesirl.models.preferences import Likelihood, Noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +43,12 @@ class RewardNetwork:
         heads = jax.tree.map(np.array, self.weights["params"]["heads"])
         heads["kernel"][:, 1], heads["bias"][1] = slopes, constant
         return replace(self, weights={"params": self.weights["params"] | {"heads": heads}})
+
+    def noise(self, episodes: Episodes, span: np.ndarray, terms: np.ndarray) -> Noise:
+        """What σ's head reads of each span, by `terms` [basis + 1, n]."""
+        steps, span = cover(span)
+        rows = [chunk[:, :-1] @ terms for chunk in self.per_step(episodes, steps)]
+        return Noise(np.concatenate(rows), span, self.module.length)
 
     def basis(self, episodes: Episodes, span: np.ndarray, constant: bool) -> np.ndarray:
         """What μ's head reads of each span, about the mean of them all; see `centre_of`."""

@@ -86,6 +86,37 @@ class RoutePlanner:
         reward = jnp.asarray(reward, float)
         return self._compiled_q(reward) if self.compiled else self._plain_q(reward)
 
+    def values(self, reward: Array, destinations: Array) -> Array:
+        """V [destinations, links] at every link that a turn enters; −∞ where there is no route."""
+        shape = len(destinations), self.network.n_links
+        if self.compiled:
+            out = jax.ShapeDtypeStruct(shape, reward.dtype)
+            return bridge.call(self._fill_values, [out], reward, destinations)[0]
+
+        def solve(*inputs: Array) -> np.ndarray:
+            self._fill_values(out := np.empty(shape), *map(np.asarray, inputs))
+            return out.astype(np.float32)
+
+        out = jax.ShapeDtypeStruct(shape, np.float32)
+        return jax.pure_callback(solve, out, reward.astype(np.float32), destinations.astype("i4"))
+
+    def _fill_values(self, out: np.ndarray, reward: np.ndarray, destinations: np.ndarray) -> None:
+        """A link's value is the Q of any turn into it, less that turn's reward."""
+        if not (reward <= 0).all():
+            out[:] = np.nan
+            return
+        link, turn = (x.astype(np.uint32) for x in np.unique(self.network.to_link, True))
+        rows, n_links = np.arange(len(out) + 1, dtype=np.uint32), out.shape[1]
+        place = (rows[:-1, None] * n_links + link).ravel()
+        wanted = destinations.astype(np.uint32), rows * len(link), place, np.tile(turn, len(out))
+        trees = np.empty((-(-len(out) // LANES), n_links, LANES), np.uint8)
+        cost, entry = -reward.astype(float), np.zeros(n_links)
+        out[:], entry[link] = 0, cost[turn]
+        shortest_paths.solve(
+            0, len(out), self._graph, shortest_paths.Wanted(*wanted), cost, out.reshape(-1), trees
+        )
+        out += entry
+
     def contrasts(
         self, reward: np.ndarray, decision: np.ndarray, pair: np.ndarray
     ) -> sparse.csr_array:

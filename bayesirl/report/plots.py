@@ -83,6 +83,30 @@ def plot_predictive_check(check: pd.DataFrame, axes: Axes | None = None) -> Axes
     return axes
 
 
+def plot_check(check: pd.DataFrame, axes: Axes | None = None) -> Axes:
+    """Draw `run.check()`. Each row has a scale of its own, on which its figures are written."""
+    axes, rows = axes or new_axes(), np.arange(len(check))
+    ends = check[["observed", "lower", "upper"]]
+    least, span = ends.min(axis=1), ends.max(axis=1) - ends.min(axis=1)
+    at = check[[*ends, "mean"]].sub(least, axis=0).div(span.where(span > 0), axis=0).fillna(0.5)
+    axes.hlines(rows, at["lower"], at["upper"], color="#9ecae1", linewidth=8, label="model, 99%")
+    axes.plot(at["mean"], rows, "|", color="C0", markersize=8)
+    for outside, style, label in (False, "ko", "observed"), (True, "rD", "observed, outside"):
+        if (some := check["outside"] == outside).any():
+            axes.plot(at["observed"][some], rows[some], style, markersize=5, label=label)
+    _labelled(axes, check.index, "").set(xlim=(-0.05, 1.05), xticks=[])
+    figures = ends.map(lambda x: f"{x:,.0f}" if abs(x) >= 1000 else f"{x:.3g}").to_numpy()
+    right = axes.secondary_yaxis("right")
+    right.set_yticks(rows, ["{} ({} to {})".format(*row) for row in figures], fontsize="small")
+    for side in axes, right:
+        side.tick_params(length=0)
+        side.spines[:].set_visible(False)
+    axes.legend(
+        frameon=False, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, fontsize="small"
+    )
+    return axes
+
+
 def plot_returns(run: WithReturns, axes: Axes | None = None, most: int = 30) -> Axes:
     """The returns of episodes spread evenly from the best to the worst, with 90% intervals.
 

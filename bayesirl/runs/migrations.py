@@ -7,13 +7,14 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from bayesirl.runs.tree import params_group
+from bayesirl.runs.tree import params_group, untied
 from bayesirl.runs.trip_model import PRIORS
 
 
 def to_format_3(tree: xr.DataTree, info: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
     settings = info["settings"]
     settings["asked"] = {"inference": settings["inference"]}
+    untied(tree["log_likelihood"].to_dataset())
     if info["kind"] == "ranks":
         _rankings(info, tables)
         return

@@ -10,10 +10,13 @@ from jax import Array
 from bayesirl.compiling import tracing
 from bayesirl.forking import exclusive
 from bayesirl.inference.target import Target
+from bayesirl.runs import checks
 from bayesirl.runs.effects import no_effects
 from bayesirl.runs.run import Run
 
 SCORING_DRAWS = 1000
+# The verdict checks this many replications of arrays that hold no more numbers than that.
+CHECKED_DRAWS, MOST_CHECKED = 1000, 20_000
 
 
 class ModelRun(Run):
@@ -27,6 +30,13 @@ class ModelRun(Run):
     @property
     def effects(self) -> pd.DataFrame:
         return no_effects()
+
+    @property
+    def needs_code(self) -> bool:
+        return True
+
+    def _shown(self, by_site: dict[str, Any]) -> Any:
+        return by_site
 
     @exclusive
     def score(self, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
@@ -49,6 +59,31 @@ class ModelRun(Run):
                 found = jax.device_get(target.jit(terms)(values, i))
                 total = found if total is None else jax.tree.map(np.logaddexp, total, found)
         return jax.tree.map(lambda x: x - np.log(len(draws)), total)
+
+    def misfits(self) -> list[str] | None:
+        """A default statistic of an array that is beyond every replication of it."""
+        sites = self.tree["observed_data"].data_vars if "observed_data" in self.tree else {}
+        if not 0 < sum(array.size for array in sites.values()) <= MOST_CHECKED or not self.call:
+            return None
+        try:
+            with self._predictive("a check", 0) as model:
+                kinds = model.target.sites.kinds.values()
+                if model.weighted or any(hasattr(kind, "statistic") for kind in kinds):
+                    return None
+                table = checks.check(*self._data_sets(model, CHECKED_DRAWS, False), None)
+        except Exception:  # A model need not simulate in order to be fitted.
+            return None
+        if table["mean"].isna().all():
+            return None
+        beyond = table[table["tail_probability"] == 0]
+        found = [
+            f"{name} is {row.observed:.3g}, not {row.lower:.3g} to {row.upper:.3g}"
+            for name, row in beyond.iterrows()
+        ]
+        advice = "Try a likelihood with another spread or other tails; `run.check()` says more."
+        return [f"The data are unlike those that it makes ({'; '.join(found)}). {advice}"] * bool(
+            found
+        )
 
     def terms(self) -> dict[str, pd.DataFrame]:
         return {site: self.tables[name] for site, name in self.info["terms"].items()}

@@ -1,10 +1,10 @@
 """Runs fitted to rankings."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
@@ -23,12 +23,13 @@ from bayesirl.decisions import pairs
 from bayesirl.decisions.pairs import pair_accuracy
 from bayesirl.decisions.risk import cvar
 from bayesirl.errors import InputError, check_risk
+from bayesirl.inference.target import Call
 from bayesirl.models.batches import Arranger
 from bayesirl.models.neural import TRUNKS, GaussianReward
 from bayesirl.models.preferences import returns
 from bayesirl.models.ranked import Ranked
 from bayesirl.models.reward_network import Belief, Head, RewardNetwork
-from bayesirl.runs import rank_checks, ranking_tables
+from bayesirl.runs import rank_checks, rank_model, ranking_tables
 from bayesirl.runs.effects import scale_table
 from bayesirl.runs.run import Run
 
@@ -76,6 +77,36 @@ class RankRun(Run):
                 f"{purpose} needs the episodes, which this run does not hold; give them back with "
                 "--episodes, or with `run.with_episodes(...)`"
             )
+
+    def with_model(  # type: ignore[override]
+        self, *, raters: Callable[[], Any] | None = None
+    ) -> Self:
+        """This run, given back its own prior on `raters`. See `with_trunk` for its own module."""
+        self.check_steps("the model")
+        if (raters is None) == self._own_raters:
+            raise InputError(f"this run had {'a' if self._own_raters else 'no'} prior of your own")
+        call = rank_model.rebuilt(self.tree, self.info, self.rankings, self.network, raters)
+        return replace(self, call=call)
+
+    @property
+    def _own_raters(self) -> bool:
+        return bool(self.info["settings"]["asked"].get("own_rater_prior"))
+
+    @property
+    def needs_code(self) -> bool:
+        return self._own_raters or self.info["settings"]["reward"] not in TRUNKS
+
+    def model_call(self, purpose: str) -> Call:
+        if self.call is None and not self._own_raters:
+            self.check_steps(purpose)
+            return self.with_model().model_call(purpose)
+        return super().model_call(purpose)
+
+    def _unknown_prior(self) -> str:
+        return rank_model.unknown_prior(self.tree, self.info)
+
+    def _ranked(self, call: Call) -> list[Rankings]:
+        return [self.rankings]
 
     def terms(self) -> dict[str, pd.DataFrame]:
         return {"ranks": self.rankings.terms}

@@ -6,31 +6,43 @@ import sys
 import traceback
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from itertools import takewhile
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
 import h5py
+import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesirl.compiling import tracing
+from bayesirl.data.rankings import Rankings
 from bayesirl.data.tables import write_table
-from bayesirl.errors import ConvergenceWarning, InputError, check_choice
+from bayesirl.errors import ConvergenceWarning, InputError, check_choice, check_sampling
+from bayesirl.forking import exclusive
 from bayesirl.inference.posterior import Posterior
 from bayesirl.inference.target import Call, Target
-from bayesirl.runs import effects, folder, verdict
+from bayesirl.models.comparisons import Comparisons
+from bayesirl.runs import checks, effects, folder, verdict
 from bayesirl.runs.contents import NEEDS
+from bayesirl.runs.data_sets import DataSets
 from bayesirl.runs.migrations import to_format_3
-from bayesirl.runs.tree import by_site, restored
+from bayesirl.runs.predictive import Predictive
+from bayesirl.runs.tree import by_site, restored, thinned
 
 log = logging.getLogger(__name__)
 
 PACKAGE = Path(__file__).parents[1]
 PACKAGES = "bayesirl", "jax", "numpyro", "numpy", "arviz-stats"
+# A folder keeps what `full_tree` adds if that needs the user's code, and the posterior and the
+# log-likelihood have no more numbers than this.
+MOST_KEPT = 1_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,12 +54,14 @@ class Run(ABC):
         info: Settings, seed, package versions and the verdict, as in `run.json`.
         tables: The data that it was fitted to, and that it needs in order to stand alone.
         call: The model and its arguments, if they are at hand. A folder holds no code.
+        kept: The groups that `full_tree` adds, if the folder held them.
     """
 
     tree: xr.DataTree
     info: dict[str, Any]
     tables: dict[str, pd.DataFrame]
     call: Call | None = None
+    kept: xr.DataTree | None = field(default=None, kw_only=True)
 
     @classmethod
     def create(
@@ -77,19 +91,14 @@ class Run(ABC):
     @classmethod
     def load(cls, path: folder.PathLike) -> Self:
         info = folder.read_info(path)
-        with folder.reading(path, "posterior.nc") as file:
-            # h5netcdf prints a traceback of its own if it is the first to find the root damaged.
-            with h5py.File(file) as opened:
-                dict(opened.attrs)
-            tree = xr.load_datatree(file, engine="h5netcdf")
-            if missing := [group for group in NEEDS[info["kind"]].groups if group not in tree]:
-                raise ValueError(f"it has no group {missing[0]!r}")
+        tree = _read_tree(path, "posterior.nc", NEEDS[info["kind"]].groups)
+        kept = _read_tree(path, "predictive.nc") if "predictive.nc" in info["files"] else None
         stored = (Path(name).stem for name in info.pop("files") if name.endswith(".parquet"))
         tables = folder.read_tables(path, stored)
         if info.pop("format_version") < 3:
             to_format_3(tree, info, tables)
         info.pop("sha256", None)
-        run = cls(tree, info, tables)
+        run = cls(tree, info, tables, kept=kept)
         run._warn(log)
         return run
 
@@ -165,6 +174,104 @@ class Run(ABC):
         rows = range(0, size, max(size // (most or size), 1))
         return [{site: array[i].astype(float) for site, array in arrays.items()} for i in rows]
 
+    @property
+    def needs_code(self) -> bool:
+        """Whether any of its model is the user's own, so that a folder cannot rebuild it."""
+        return False
+
+    @exclusive
+    def full_tree(self, draws: int | None = None, seed: int = 0) -> xr.DataTree:
+        """A copy of `tree` with `prior`, `prior_predictive`, `posterior_predictive`, `log_prior`.
+
+        Whatever cannot be drawn forwards is left out, with a warning that says why: the prior if
+        it has a factor or is improper, and a site whose distribution has no `sample`.
+
+        Args:
+            draws: Thin every group to about this many. By default all are kept.
+        """
+        check_sampling(draws, seed)
+        if self.kept is not None and self.call is None and seed == 0:
+            return thinned(self.tree.assign(self.kept.children), draws)
+        run = replace(self, tree=thinned(self.tree, draws))
+        return run.tree.assign(run._added(seed).children)
+
+    @exclusive
+    def simulate(self, draws: int = 1, prior: bool = False, seed: int = 0) -> list[Any]:
+        """New data sets like the fitted one, each from one draw of the posterior or the `prior`.
+
+        They are `Trips`, `Demonstrations` or `Rankings`; or for a `ModelRun`, dicts of those and
+        of arrays by site. Reliabilities that the model integrates out are drawn anew.
+        """
+        if not (isinstance(draws, Integral) and draws > 0):
+            raise InputError(f"draws must be a positive whole number, not {draws!r}")
+        check_sampling(None, seed)
+        with self._predictive("simulating", seed) as model:
+            return [*self._data_sets(model, draws, prior)[1]]
+
+    @exclusive
+    def check(
+        self,
+        statistics: checks.Statistics | None = None,
+        draws: int = 200,
+        prior: bool = False,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """Do the data look like those that the model makes?
+
+        Args:
+            statistics: A function of one data set of `simulate`, or a list or dict of them. Each
+                returns a number, or several. By default they suit the kind of data.
+
+        Returns:
+            Each statistic as `observed`; its `mean` and 99% interval over the simulations; the
+            `tail_probability` of a value as far out on that side; and whether it is `outside`.
+        """
+        check_sampling(draws, seed)
+        with self._predictive("a check", seed) as model:
+            return checks.check(*self._data_sets(model, draws, prior), statistics)
+
+    @contextmanager
+    def _predictive(self, purpose: str, seed: int) -> Iterator[Predictive]:
+        call = self.model_call(purpose)
+        # At the end of a fit the precision is already set, and clearing JAX's caches is slow.
+        with tracing(self.needs_code and not jax.enable_x64.value):
+            target = self.target_of(call)
+            yield Predictive(target, self.latent_draws(target), seed, self._unknown_prior())
+
+    def _unknown_prior(self) -> str:
+        """Why the prior of `model_call` may not be the one that was fitted, if so."""
+        return ""
+
+    def _data_sets(self, model: Predictive, draws: int, prior: bool) -> tuple[Any, Iterator[Any]]:
+        """The real one, and new ones."""
+        sets = DataSets(model.target, self._ranked(model.target.call))
+        new = map(sets.read, model.replications(draws, prior))
+        return self._shown(sets.observed), map(self._shown, new)
+
+    def _ranked(self, call: Call) -> list[Rankings]:
+        given = *call.args, *call.kwargs.values()
+        return [one.rankings for one in given if isinstance(one, Comparisons)]
+
+    def _shown(self, by_site: dict[str, Any]) -> Any:
+        (data,) = by_site.values()
+        return data
+
+    def _added(self, seed: int) -> xr.DataTree:
+        with self._predictive("the full tree", seed) as model:
+            return xr.DataTree.from_dict(model.groups(self.tree))
+
+    @exclusive
+    def _to_keep(self) -> xr.DataTree | None:
+        fitted = (self.tree[name] for name in ("posterior", "log_likelihood") if name in self.tree)
+        size = sum(array.size for node in fitted for array in node.data_vars.values())
+        if self.kept is not None or self.call is None or not self.needs_code or size > MOST_KEPT:
+            return self.kept
+        try:
+            return self._added(0)
+        except Exception as error:  # The user's code must not cost them the fit.
+            log.warning("the run is saved without what `full_tree` adds, which raised %r", error)
+            return None
+
     @abstractmethod
     def terms(self) -> dict[str, pd.DataFrame]:
         """For each observed site, the `term_table` of its pointwise log-likelihood."""
@@ -223,6 +330,8 @@ class Run(ABC):
         with folder.writing(path, self.info, overwrite) as root:
             # In memory first, because HDF5 does not survive a full disk.
             (root / "posterior.nc").write_bytes(self.tree.to_netcdf(engine="h5netcdf"))
+            if (kept := self._to_keep()) is not None:
+                (root / "predictive.nc").write_bytes(kept.to_netcdf(engine="h5netcdf"))
             (root / "data").mkdir()
             for name, table in self.tables.items():
                 table.to_parquet(root / "data" / f"{name}.parquet")
@@ -243,3 +352,14 @@ class Run(ABC):
     @abstractmethod
     def report(self) -> str:
         """One self-contained HTML page."""
+
+
+def _read_tree(path: folder.PathLike, name: str, groups: tuple[str, ...] = ()) -> xr.DataTree:
+    with folder.reading(path, name) as file:
+        # h5netcdf prints a traceback of its own if it is the first to find the root damaged.
+        with h5py.File(file) as opened:
+            dict(opened.attrs)
+        tree = xr.load_datatree(file, engine="h5netcdf")
+        if missing := [group for group in groups if group not in tree]:
+            raise ValueError(f"it has no group {missing[0]!r}")
+    return tree

@@ -18,14 +18,10 @@ from bayesirl.planning.problem import Problem
 from bayesirl.progress import progress
 
 PRIORS = {"rbirl": reliability.laplace, "gbirl": reliability.gaussian}
-# What a subclass of `Choices` may not replace, if its draws are to be kept in this way.
-FIXED = "q", "log_prob", "step_log_prob", "option_log_probs", "curves", "own_curves", "integrate"
 
 
 def can_keep(kind: type) -> bool:
-    base = RobustChoices if issubclass(kind, RobustChoices) else Choices
-    same = (getattr(kind, name, None) is getattr(base, name, None) for name in FIXED)
-    return issubclass(kind, Choices) and all(same) and _own(kind, "aux") == []
+    return issubclass(kind, Choices) and kind.follows_policy() and _own(kind, "aux") == []
 
 
 def _own(kind: type, part: str) -> list[str]:

@@ -16,6 +16,8 @@ from bayesirl.inference.target import Target
 log = logging.getLogger(__name__)
 
 Coords = Mapping[str, Sequence[Any]]
+# The relative size of what `untied` adds. It spans about a hundred steps of a float32.
+JITTER = 1e-5
 
 
 def posterior_tree(
@@ -43,10 +45,8 @@ def posterior_tree(
     values, terms = over_draws(lambda z: compiled(z, next(draws)), posterior.z, "log-likelihood")
     groups = {"posterior": group(values, dims, coords, shown)}
     if terms:
-        groups["log_likelihood"] = group(terms, term_dims, coords)
-        observed = {site: value[None, None] for site, value in _observed(target).items()}
-        groups["observed_data"] = group(observed, dims, coords).isel(chain=0, draw=0, drop=True)
-        groups["observed_data"].attrs = {}
+        groups["log_likelihood"] = untied(group(terms, term_dims, coords))
+        groups["observed_data"] = observed_group(target, coords)
     if posterior.statistics:
         groups["sample_stats"] = group(posterior.statistics, {}, {})
     if jax.tree.leaves(target.params):
@@ -54,11 +54,46 @@ def posterior_tree(
     return xr.DataTree.from_dict(groups)
 
 
-def _observed(target: Target) -> dict[str, np.ndarray]:
-    def values(target: Target, z: jax.Array) -> dict[str, jax.Array]:
-        return {site: one.value for site, one in target.observations(z).items()}
+def observed_group(target: Target, coords: Coords) -> xr.Dataset:
+    """Each observed site's values, or its distribution's `statistic` of each term."""
+    dims = dict(target.sites.dims)
 
-    return jax.device_get(target.jit(values, brief=True)(target.start))
+    def statistics(target: Target, z: jax.Array) -> dict[str, jax.Array]:
+        found = target.observations(z)
+        for site, (distribution, *_) in found.items():
+            if hasattr(distribution, "statistic") and hasattr(distribution, "term_dim"):
+                dims[site] = [distribution.term_dim]
+        return {site: one.statistic()[None, None] for site, one in found.items()}
+
+    arrays = jax.device_get(target.jit(statistics, brief=True)(target.start))
+    found = group(arrays, dims, {**coords, "chain": [0], "draw": [0]})
+    return found.isel(chain=0, draw=0, drop=True).drop_attrs(deep=False)
+
+
+def untied(terms: xr.Dataset) -> xr.Dataset:
+    """Log densities, with a trace of noise on each term whose lowest draws are all but equal.
+
+    A trip with no real choice is such a term, and ArviZ raises an error when it fits that tail.
+    """
+    for array in terms.data_vars.values():
+        values, draws = array.values, array.shape[0] * array.shape[1]
+        least = values.min((0, 1))
+        size = JITTER * np.maximum(np.abs(np.nan_to_num(least)), 1)
+        # A quarter of the tail that ArviZ fits.
+        tied = (values <= least + size / 10).sum((0, 1)) > max(
+            min(draws / 20, draws**0.5 * 0.75), 1
+        )
+        if tied.any():
+            noise = np.random.default_rng(0).permutation(draws).reshape(*array.shape[:2], 1) / draws
+            values[:, :, tied] -= noise * np.asarray(size)[tied]
+    return terms
+
+
+def thinned(tree: xr.DataTree, draws: int | None) -> xr.DataTree:
+    """With evenly spaced draws, at least this many in all if it has them."""
+    sizes = tree["posterior"].sizes
+    step = max(sizes["chain"] * sizes["draw"] // draws, 1) if draws else 1
+    return tree.isel(draw=slice(None, None, step))
 
 
 def params_group(params: Any) -> xr.Dataset:

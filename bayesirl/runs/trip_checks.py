@@ -105,10 +105,12 @@ def _draws(problem: Problem, scorer: Scorer, draws: int, seed: int) -> Iterator[
         alpha = choices.alpha
         if isinstance(choices, RobustChoices):
             # Bad trips face more decisions, so an α from the prior would not suit these ones.
-            curves = choices.curves(problem.actions) @ choices.knots.basis(rule.alpha).T
+            curves = choices.curves(problem.actions)  # type: ignore[arg-type]
+            curves = curves @ choices.knots.basis(rule.alpha).T
             passed = jax.nn.softmax(curves + rule.log_weights(choices.prior)).cumsum(1) < level
             alpha = jnp.take(rule.alpha, passed.sum(1), mode="clip")[problem.group, None]
-        q, options = (x[problem.planner.decision] for x in (choices.q, problem.planner.options))
+        faced = problem.planner.decision
+        q, options = choices.q[faced], problem.planner.options[faced]
         each = jnp.stack([jnp.broadcast_to(a, (len(q), 1)) for a in (1.0, alpha, 0.0)])
         return list(choices.policy(q, options, each).transpose(0, 2, 1))
 

@@ -56,8 +56,12 @@ class TripRun(Run):
         problem = Problem.of(self.data, self.info["settings"]["per"])
         return replace(self, call=Call(model, (problem, problem.actions), kwargs, traced=True))
 
+    @property
+    def needs_code(self) -> bool:
+        return trip_model.rebuilt(self.info) is None
+
     def model_call(self, purpose: str) -> Call:
-        if self.call is None and trip_model.rebuilt(self.info):
+        if self.call is None and not self.needs_code:
             return self.with_model().model_call(purpose)
         return super().model_call(purpose)
 
@@ -77,7 +81,7 @@ class TripRun(Run):
     @cached_property
     def moves(self) -> Any:
         """`Moves` with about 200 posterior draws [sample, move] for each turn or action."""
-        return Moves._make(self.tree["moves"][name].values.astype(float) for name in Moves._fields)
+        return Moves._make(np.array(self.tree["moves"][name], float) for name in Moves._fields)
 
     @property
     def drivers(self) -> pd.DataFrame:

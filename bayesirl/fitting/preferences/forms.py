@@ -24,11 +24,16 @@ SAMPLE = 4096
 
 @dataclass(frozen=True)
 class Form:
-    """A network, and the mode of its last layer for the rankings as `layer` weighs them."""
+    """A network, and the mode of its last layer for the rankings as `layer` weighs them.
+
+    Attributes:
+        noise_terms: What σ's head reads of the network's basis, if there is noise.
+    """
 
     layer: LastLayer
     network: RewardNetwork
     mode: Mode
+    noise_terms: np.ndarray | None = None
 
 
 def reweighed(form: Form) -> Form:

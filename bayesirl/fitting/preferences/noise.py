@@ -15,8 +15,6 @@ from bayesirl.fitting.preferences.forms import (
     reweighed,
 )
 from bayesirl.fitting.preferences.last_layer import LastLayer
-from bayesirl.models.batches import cover
-from bayesirl.models.preferences import Noise
 from bayesirl.models.reward_network import RewardNetwork
 
 # The score test estimates its own variance, and so runs high: at a log Bayes factor of 3 it passes
@@ -38,13 +36,14 @@ def with_noise(form: Form, waves: Waves | None) -> tuple[Form, float]:
         return form, 0.0
     if (evidence := _noise_evidence(replace(form, network=network), terms)) < SCORE_TEST:
         return form, evidence
-    mode = layer.mode(items._replace(variance=_noise(layer, network, terms)), prior, form.mode)
+    noise = network.noise(layer.rankings.episodes, layer.spans, terms)
+    mode = layer.mode(items._replace(variance=noise), prior, form.mode)
     if (gain := mode.log_evidence - form.mode.log_evidence) < CONFIRMED:
         return form, gain
     form = reweighed(Form(layer, network, mode))
     head = terms @ form.mode.sites["noise_weight"]
     level = head[-1] + form.mode.sites["noise_level"].item()
-    return replace(form, network=network.with_noise(head[:-1], level)), evidence
+    return replace(form, network=network.with_noise(head[:-1], level), noise_terms=terms), evidence
 
 
 def _noise_terms(layer: LastLayer, network: RewardNetwork) -> np.ndarray:
@@ -78,9 +77,3 @@ def _noise_evidence(form: Form, terms: np.ndarray) -> float:
     explained = linalg.solve(variance[:size, :size] + np.diag(prior), variance[:size, size:])
     pull = noise.sum(0)[1:] - noise.sum(0)[0] * explained[-1]
     return bayes_factor(pull, variance[size:, size:] - variance[size:, :size] @ explained)[0]
-
-
-def _noise(layer: LastLayer, network: RewardNetwork, terms: np.ndarray) -> Noise:
-    steps, span = cover(layer.spans)
-    chunks = network.per_step(layer.rankings.episodes, steps)
-    return Noise(np.concatenate([rows[:, :-1] @ terms for rows in chunks]), span, layer.length)
