@@ -11,7 +11,14 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/routes.md", "docs/ranks.md", "docs/policies.md", "docs/decisions.md"],
+    [
+        "README.md",
+        "docs/routes.md",
+        "docs/ranks.md",
+        "docs/policies.md",
+        "docs/decisions.md",
+        "docs/models.md",
+    ],
 )
 def test_the_examples_run(page, city, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

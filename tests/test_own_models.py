@@ -144,7 +144,8 @@ def test_the_joint_model_adds_both_likelihoods_and_finds_both_kinds_of_bad_sourc
     comparisons = bi.Comparisons.of_trips(TRIPS, votes)
     data = problem, comparisons, problem.actions, comparisons.ranks
 
-    trusting = bi.fit(bi.models.joint, *data, rewards=lambda _: toll_road(), robust=False)
+    options = {"robust": False, "sharpness": dist.LogNormal(-1.0, 0.1)}
+    trusting = bi.fit(bi.models.joint, *data, rewards=lambda _: toll_road(), **options)
     toll, sharpness = (
         trusting.tree["posterior"][n].values[0, :, None] for n in ("toll", "sharpness")
     )

@@ -131,15 +131,15 @@ def fidelity(target: Target, gaussian: Gaussian, seed: int) -> Fidelity:
 
 
 def rival_mode(target: Target, gaussian: Gaussian, starts: np.ndarray) -> np.ndarray | None:
-    """A point found from one of `starts` that is about as probable as the centre, and far away."""
+    """A point found from one of `starts` that is about as probable as the mode, and far from it."""
     centre, curvature = gaussian.centre, gaussian.curvature
     if not isinstance(getattr(curvature, "base", curvature), DenseCurvature):
         return None
     sd = curvature.sample(np.random.default_rng(0), PROBES).std(0)
-    height = descend(target.value_and_grad, centre, curvature, 30, 0.1)[1]
+    mode, height, _ = descend(target.value_and_grad, centre, curvature, 30, 0.1)
     for start in starts:
         z, value, _ = descend(target.value_and_grad, start, curvature, 30, 0.1)
-        if value < height + NEGLIGIBLE_MODE and (np.abs(z - centre) > 4 * sd).any():
+        if value < height + NEGLIGIBLE_MODE and (np.abs(z - mode) > 4 * sd).any():
             return z
     return None
 

@@ -20,15 +20,17 @@ def joint(
     *,
     rewards: RewardPrior | None = None,
     robust: bool = True,
+    sharpness: float | dist.Distribution = 1.0,
 ) -> None:
     """RBIRL for the demonstrations, and rankings of trips by their return under the same reward.
 
-    Demonstrators and raters each have a β of their own. Raters may tell returns apart more or less
-    finely than demonstrators tell Q-values apart, by the factor `sharpness`.
+    Demonstrators and raters each have a β of their own.
 
     Args:
         comparisons: From `Comparisons.of_trips`, on the problem's network or MDP.
         robust: Whether sources have reliabilities, or are all trusted.
+        sharpness: How finely a reliable rater tells returns apart, against a reliable demonstrator
+            and Q-values; or a prior on that.
     """
     moves = (rewards or default_rewards(problem))(problem)
     choices, raters = Choices(problem, moves), None
@@ -38,7 +40,8 @@ def joint(
         raters = reliability.laplace(reliability.sample_beta(None, "rater_beta"))
     numpyro.sample("actions", choices, obs=actions)
 
-    sharpness = numpyro.sample("sharpness", dist.LogNormal(-0.5, 1.0))
+    if isinstance(sharpness, dist.Distribution):
+        sharpness = numpyro.sample("sharpness", sharpness)
     returns = comparisons.sums(moves.reward[comparisons.episodes.features[:, 0].astype(int)])
     threshold = sample_threshold(comparisons.rankings.has_ties)
     numpyro.sample(
