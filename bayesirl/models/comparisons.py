@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
@@ -17,7 +18,7 @@ from bayesirl.data.trips import Trips
 from bayesirl.errors import InputError
 from bayesirl.models.batches import Arranger, Layout
 from bayesirl.models.preferences import span_sums
-from bayesirl.models.ranked import Ranked, ranked_items
+from bayesirl.models.ranked import ByItem, Ranked, ranked_items
 from bayesirl.planning.problem import Problem
 
 
@@ -77,6 +78,11 @@ class Comparisons:
     def episodes(self) -> Episodes:
         return self.rankings.episodes
 
+    @property
+    def rater(self) -> np.ndarray:
+        """[rankings], the position of each one's rater among the `raters`."""
+        return self.layout.slots.rater[np.argsort(self.layout.ranking)]
+
     @cached_property
     def counts(self) -> tuple[int, ...]:
         """About how many comparisons each of the `raters` made."""
@@ -86,7 +92,10 @@ class Comparisons:
 
     @property
     def coords(self) -> dict[str, list[str]]:
-        return {"ranking": list(self.rankings.ids), "rater": list(self.raters)}
+        coords = {"ranking": list(self.rankings.ids), "rater": list(self.raters)}
+        if self.rankings.window is None:
+            coords["item"] = [self.episodes.ids[i] for i in np.unique(self.rankings.episode)]
+        return coords
 
     @property
     def terms(self) -> dict[str, pd.DataFrame]:
@@ -118,9 +127,19 @@ class Comparisons:
             )
         if threshold is None and self.rankings.has_ties:
             raise InputError("some of these rankings have ties, so they need a `threshold`")
+        if threshold is not None and np.shape(threshold) not in ((), (1,), (len(self.raters),)):
+            raise InputError(
+                f"there must be one threshold, or one for each of the {len(self.raters)} raters, "
+                f"and these have shape {np.shape(threshold)}"
+            )
         prior = reliability if self.counts else None
         slots = self.layout.slots
-        return ranked_items(slots, self.item, returns, variance, threshold, prior, self.counts)
+        ranked = ranked_items(slots, self.item, returns, variance, threshold, prior, self.counts)
+        if variance is None:
+            if threshold is not None:
+                threshold = jnp.broadcast_to(threshold, (len(self.counts) or 1,))
+            ranked.by_item = ByItem(self.item, returns, threshold)
+        return ranked
 
     def discounted(self, factor: float) -> "Comparisons":
         """With every ranking's weight divided by this."""

@@ -6,6 +6,7 @@ P(i ≻ j) = sigmoid(Gᵢ − Gⱼ − threshold). The likelihood is its expecta
 """
 
 import copy
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -16,10 +17,11 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.nn import log_sigmoid, logsumexp
 from jax.scipy.special import erfc
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
 from scipy import linalg, stats
 
-from bayesirl.models import reliability
+from bayesirl.models import pair_curves, rank_information, reliability
 from bayesirl.models.curves import Knots
 
 # The expectation for a list of three or more is a mean over this many quasi-random returns.
@@ -42,7 +44,7 @@ class Slots(NamedTuple):
 
     present: tuple[Any, ...]
     rater: np.ndarray
-    weight: np.ndarray | float = 1.0
+    weight: np.ndarray | Array | float = 1.0
     position: np.ndarray | None = None
 
     def split(self, values: ArrayLike) -> list[Array]:
@@ -52,8 +54,23 @@ class Slots(NamedTuple):
 
     def spread(self, values: Array) -> Array:
         """From [rankings] to [slots]."""
-        widths = [np.full(len(block), block.shape[1]) for block in self.present]
-        return jnp.repeat(values, np.concatenate(widths))
+        ends = np.cumsum([len(block) for block in self.present])
+        parts = zip(jnp.split(values, ends[:-1]), self.present, strict=True)
+        return jnp.concatenate([jnp.repeat(part, block.shape[1]) for part, block in parts])
+
+
+class ByItem(NamedTuple):
+    """What the slots were filled from, which is far smaller than they are.
+
+    Attributes:
+        item: [slots], the item in each.
+        returns: [items].
+        threshold: [raters], or [1] if they are pooled; or None if there are no ties.
+    """
+
+    item: np.ndarray
+    returns: Array
+    threshold: Array | None
 
 
 def _logistic_as_normals() -> tuple[np.ndarray, np.ndarray]:
@@ -177,10 +194,14 @@ class Ranked(dist.Distribution):
         threshold: One number or [rankings], how far ahead an item must be not to tie; or None if
             there are no ties.
         alpha: [rankings], the reliability of each one's rater, which multiplies the returns.
+
+    Attributes:
+        by_item: `Comparisons.ranked` sets it for returns without noise. With it there is a fast
+            curvature, and a kernel for rated pairs.
     """
 
     support = dist.constraints.independent(dist.constraints.nonnegative_integer, 1)
-    pytree_data_fields = ("slots", "expected", "noise", "threshold", "alpha")
+    pytree_data_fields = ("slots", "expected", "noise", "threshold", "alpha", "by_item")
     list_draws = LIST_DRAWS
     term_dim, source_dim = "ranking", "rater"
 
@@ -194,6 +215,7 @@ class Ranked(dist.Distribution):
     ) -> None:
         self.slots, self.expected, self.noise = slots, mean, variance
         self.threshold, self.alpha = threshold, alpha
+        self.by_item: ByItem | None = None
         super().__init__(event_shape=mean.shape, validate_args=False)
 
     def given(self, alpha: ArrayLike, ranks: Array) -> Array:
@@ -239,6 +261,40 @@ class Ranked(dist.Distribution):
     def posterior_alpha(self, ranks: Array, key: Array) -> tuple[ArrayLike, dict[str, Array]]:
         """A draw for each ranking, and what the posterior keeps of each rater."""
         return self.alpha, {}
+
+    def at_alpha(self, alpha: ArrayLike) -> "Ranked":
+        """The same rankings with α known."""
+        return Ranked(self.slots, self.expected, self.noise, self.threshold, alpha)
+
+    def expected_alpha(self, ranks: Array) -> ArrayLike:
+        return self.alpha
+
+    @property
+    def natural(self) -> Array:
+        _, returns, threshold = self._items()
+        return returns if threshold is None else jnp.concatenate([returns, threshold])
+
+    @property
+    def scaling(self) -> Array:
+        """The direction in which α scales the `natural` parameters."""
+        returns = self._items().returns
+        return jnp.pad(returns - returns.mean(), (0, len(self.natural) - len(returns)))
+
+    @property
+    def information(self) -> Callable[[Array], Partial]:
+        item, _, threshold = self._items()
+
+        def at(ranks: Array) -> Partial:
+            known = self.at_alpha(self.expected_alpha(ranks))
+            known.threshold = None if threshold is None else threshold[self.slots.rater]
+            return Partial(rank_information.root, known, ranks, item, self.natural)
+
+        return at
+
+    def _items(self) -> ByItem:
+        if self.by_item is None:
+            raise AttributeError("only returns that are given by item have a fast curvature")
+        return self.by_item
 
     def sample_alpha(self, key: Array) -> ArrayLike:
         return self.alpha
@@ -315,11 +371,21 @@ class RatedRanked(Ranked):
         super().__init__(plain.slots, plain.expected, plain.noise, plain.threshold)
         self.prior, self.counts = reliability.checked_prior(prior), counts
 
+    def curves(self, ranks: Array) -> Array:
+        """[raters, 2, knots], each one's log-likelihood as a function of α and of −α."""
+        slots, raters = self.slots, len(self.counts)
+        many_pairs = len(ranks) == 2 * len(slots.rater) >= 2 * pair_curves.FEWEST
+        if self.by_item and many_pairs and jax.default_backend() == "cpu":
+            item, returns, threshold = self.by_item
+            threshold = jnp.zeros(raters) if threshold is None else threshold
+            votes = item, ranks, slots.rater, slots.weight
+            return pair_curves.pair_curves(RATER_KNOTS.alpha, returns, threshold, *votes)
+        knots = np.outer([1, -1], RATER_KNOTS.alpha).astype(self.expected.dtype)
+        own = jax.vmap(self.given, (0, None))(knots.ravel(), ranks) * slots.weight
+        return jax.ops.segment_sum(own.T, slots.rater, raters).reshape(-1, *knots.shape)
+
     def integrate(self, ranks: Array, key: Array | None = None) -> Raters:
         counts = np.array(self.counts)
-        knots = np.outer([1, -1], RATER_KNOTS.alpha).astype(self.expected.dtype)
-        own = jax.vmap(self.given, (0, None))(knots.ravel(), ranks) * self.slots.weight
-        curves = jax.ops.segment_sum(own.T, self.slots.rater, len(counts))
 
         def one_sign(curves: Array) -> reliability.Integrated:
             return reliability.integrate(
@@ -329,7 +395,7 @@ class RatedRanked(Ranked):
                 key,
             )
 
-        evidence, size, _, draw = jax.vmap(one_sign, 1)(curves.reshape(-1, *knots.shape))
+        evidence, size, _, draw = jax.vmap(one_sign, 1)(self.curves(ranks))
         joint = evidence + np.log([[1 - CONTRARY], [CONTRARY]])
         chance = jax.nn.softmax(joint, 0)
         level = 0.5 if key is None else jax.random.uniform(key, counts.shape)
@@ -354,10 +420,18 @@ class RatedRanked(Ranked):
         found = self.integrate(ranks)
         return {"reliability": found.reliability, "p_contrary": found.p_contrary}
 
+    def expected_alpha(self, ranks: Array) -> Array:
+        return self.integrate(ranks).alpha[self.slots.rater]
+
     def sample_alpha(self, key: Array) -> Array:
-        keys, shape = jax.random.split(key), (len(self.counts),)
-        sign = 1 - 2 * jax.random.bernoulli(keys[0], CONTRARY, shape)
-        return (sign * jnp.exp(-(self.prior.sample(keys[1], shape) ** 2)))[self.slots.rater]
+        return new_raters(key, self.prior, len(self.counts))[self.slots.rater]
+
+
+def new_raters(key: Array, prior: dist.Distribution, count: int) -> Array:
+    """[count], an α for each, from a prior on |γ|."""
+    keys = jax.random.split(key)
+    sign = 1 - 2 * jax.random.bernoulli(keys[0], CONTRARY, (count,))
+    return sign * jnp.exp(-(prior.sample(keys[1], (count,)) ** 2))
 
 
 def ranked_items(

@@ -1,6 +1,5 @@
 """The curvature of the posterior over a reward's last layer."""
 
-import copy
 from typing import Any, NamedTuple
 
 import jax
@@ -12,10 +11,9 @@ from bayesirl.inference.curvature import CorrectedCurvature, DenseCurvature, Gau
 from bayesirl.inference.laplace import FEWEST_PAIRS, Probes
 from bayesirl.inference.target import Target
 from bayesirl.models.preferences import Noise
+from bayesirl.models.rank_information import STEP, SlotDerivatives, fields, likelihood
 from bayesirl.models.ranked import Ranked, RatedRanked, Raters
 
-# For differences of the gradient, in sites that are all on a scale of about 1.
-STEP = 1e-5
 OPPOSITE_DRAWS = 24
 MEASURED_RATERS = 10
 
@@ -52,109 +50,56 @@ class Derivatives(NamedTuple):
     thresholds: Thresholds | None
 
 
-@jax.jit
-def _likelihood(ranked: Ranked, ranks: Array) -> tuple[Array, Any, Raters | None]:
-    """The log-likelihood, its gradient in the distribution's `_fields`, and the raters.
-
-    This is most of what a fit compiles, and every form of the reward shares it.
-    """
-
-    def total(fields: Any) -> tuple[Array, Raters | None]:
-        moved = copy.copy(ranked)
-        for name, value in fields.items():
-            setattr(moved, name, value)
-        if isinstance(moved, RatedRanked):
-            return (raters := moved.integrate(ranks)).log_evidence.sum(), raters
-        return moved.log_prob(ranks).sum(), None
-
-    (value, raters), gradient = jax.value_and_grad(total, has_aux=True)(_fields(ranked))
-    return value, gradient, raters
-
-
-def _fields(ranked: Ranked) -> dict[str, Any]:
-    """Those that the model's sites set."""
-    names = "expected", "noise", "threshold", "prior"
-    return {name: getattr(ranked, name) for name in names if hasattr(ranked, name)}
-
-
 def _distribution(target: Target, z: Array) -> Ranked:
     return target.observations(z)["ranks"].distribution
 
 
 def _chain(target: Target, z: Array, gradient: Any) -> tuple[Array, Array]:
-    """The prior's potential, and the whole potential's gradient from that of the `_fields`."""
+    """The prior's potential, and the whole potential's gradient from that of the `fields`."""
     (prior, _), pull = jax.vjp(
-        lambda z: (-target.prior_potential(z), _fields(_distribution(target, z))), z
+        lambda z: (-target.prior_potential(z), fields(_distribution(target, z))), z
     )
     return -prior, -pull((1.0, gradient))[0]
 
 
 class LastLayerHessian:
-    """The gradient and the Hessian of `last_layer`.
-
-    Rankings are independent given each α, so in the items' returns the Hessian is block-diagonal,
-    and one difference for each slot of a ranking finds all the blocks at once.
-    """
+    """The gradient and the Hessian of `last_layer`."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self.weights = np.isin(np.arange(len(target.start)), target.sites.positions["weight"])
-        shapes = [block.shape for block in target.args[0].slots.present]
-        column = np.concatenate([np.tile(np.arange(width), size) for size, width in shapes])
-        self._column, self._ranking = column, np.cumsum(column == 0) - 1
-        self._width = np.bincount(self._ranking)[self._ranking]
         # Without noise these are little more than a product with the basis.
         brief = not isinstance(target.args[0].variance, Noise)
         self._ranked, self._chain = (target.jit(f, brief) for f in (_distribution, _chain))
 
     def value_and_grad(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         """Of the target's potential."""
-        value, gradient, _ = _likelihood(self._ranked(z), self.target.args[1])
+        value, gradient, _ = likelihood(self._ranked(z), self.target.args[1])
         prior, slope = self._chain(z, gradient)
         return float(prior) - float(value), np.asarray(slope)
 
     def derivatives(self, z: np.ndarray) -> Derivatives:
-        (items, ranks), column, ranking = self.target.args, self._column, self._ranking
-        ranked, raters, thresholds = self._ranked(z), None, None
+        (items, ranks), ranked = self.target.args, self._ranked(z)
+        raters = thresholds = None
+        rater, size = np.asarray(ranked.slots.rater), len(items.basis)
         if isinstance(ranked, RatedRanked):
-            raters = jax.device_get(_likelihood(ranked, ranks)[2])
-            alpha = raters.alpha[np.asarray(ranked.slots.rater)]
-            ranked = Ranked(ranked.slots, ranked.expected, ranked.noise, ranked.threshold, alpha)
-        mean = np.asarray(ranked.expected)
-
-        def slope_at(mean: np.ndarray) -> np.ndarray:
-            ranked.expected = jax.device_put(mean)
-            return np.asarray(_likelihood(ranked, ranks)[1]["expected"])
-
-        slope = slope_at(mean)
-        moved = [slope_at(mean + STEP * (column == j)) for j in range(column.max() + 1)]
-        blocks = (np.array(moved) - slope) / STEP
-        item = np.arange(len(column)) if items.item is None else np.asarray(items.item)
-        weight = np.broadcast_to(np.asarray(items.slots.weight), ranking[-1] + 1)[ranking]
-        size = len(items.basis)
-
-        def by_ranking(values: np.ndarray) -> sparse.csr_array:
-            return sparse.csr_array((values, (ranking, item)), (ranking[-1] + 1, size))
-
-        place, slot = np.nonzero(np.arange(len(blocks))[:, None] < self._width)
-        entries = item[slot], item[slot - column[slot] + place]
-        bend = sparse.csr_array((-blocks[place, slot], entries), (size, size))
+            raters = jax.device_get(likelihood(ranked, ranks)[2])
+            ranked = ranked.at_alpha(raters.alpha[rater])
+        found = SlotDerivatives.of(ranked, ranks)
+        ranking, (values, one, other) = found.ranking, found.entries()
+        item = np.arange(len(ranking)) if items.item is None else np.asarray(items.item)
+        bend = sparse.csr_array((values, (item[one], item[other])), (size, size))
         # A little noise v multiplies a likelihood L by 1 + v·L″/2L.
-        noise_slope = (blocks[column, np.arange(len(column))] + slope**2 / weight) / 2
-        if raters is not None and ranked.threshold is not None:
-            rater, threshold = np.asarray(ranked.slots.rater), np.asarray(ranked.threshold)
-            ranked.expected = jax.device_put(mean)
-            pull = np.asarray(_likelihood(ranked, ranks)[1]["threshold"])
-            ranked.threshold = jax.device_put(threshold * (1 + STEP))
-            after = jax.device_get(_likelihood(ranked, ranks)[1])
-            first = np.bincount(rater, threshold * pull)
-            second = np.bincount(rater, threshold * (pull - after["threshold"]) / STEP)
-            across = (slope - after["expected"]) / STEP, (rater[ranking], item)
-            thresholds = Thresholds(
-                first, second + np.maximum(-first, 0), sparse.csr_array(across, (len(first), size))
-            )
-        slopes = by_ranking(slope), by_ranking(noise_slope)
-        return Derivatives(*slopes, (bend + bend.T) / 2, raters, thresholds)
+        weight = np.broadcast_to(np.asarray(items.slots.weight), len(rater))[ranking]
+        slopes = (
+            sparse.csr_array((slope, (ranking, item)), (len(rater), size))
+            for slope in (found.slope, (found.slope**2 / weight - found.diagonal) / 2)
+        )
+        if found.ties:
+            first, second = (np.bincount(rater, each) for each in found.ties[:2])
+            across = sparse.csr_array((found.ties[2], (rater[ranking], item)), (len(first), size))
+            thresholds = Thresholds(first, second + np.maximum(-first, 0), across)
+        return Derivatives(next(slopes), next(slopes), (bend + bend.T) / 2, raters, thresholds)
 
     def precision(self, z: np.ndarray) -> np.ndarray:
         """Exact, but that among the weights and the raters' thresholds each α is taken as known."""
