@@ -12,6 +12,7 @@ from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
 from .fitting.comparison import compare as compare
 from .fitting.fit import fit as fit
+from .fitting.fit_leaderboard import fit_leaderboard as fit_leaderboard
 from .fitting.fit_ranks import fit_ranks as fit_ranks
 from .fitting.fit_trips import fit_mdp as fit_mdp
 from .fitting.fit_trips import fit_routes as fit_routes

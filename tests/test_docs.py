@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[1]
         "docs/policies.md",
         "docs/decisions.md",
         "docs/models.md",
+        "docs/leaderboard.md",
     ],
 )
 def test_the_examples_run(page, city, tmp_path, monkeypatch):
@@ -34,6 +35,10 @@ def test_the_examples_run(page, city, tmp_path, monkeypatch):
     pairs = pd.DataFrame({"first": first, "second": second, "winner": "first"})
     pairs[:180].to_csv("pairs.csv", index=False)
     pairs[180:].to_csv("more_pairs.csv", index=False)
+    winner = ["first", "first", "tie", "first", "second"] * 30
+    votes = {"first": ["ada", "ada", "bo"] * 50, "second": ["bo", "cy", "cy"] * 50}
+    for name in "votes.csv", "more_votes.csv":
+        pd.DataFrame(votes).assign(winner=winner, rater=[1, 2] * 75).to_csv(name, index=False)
 
     names = {}
     for block in re.findall(

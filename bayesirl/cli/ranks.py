@@ -9,6 +9,7 @@ import typer
 
 import bayesirl as bi
 from bayesirl.cli.common import (
+    Draws,
     Out,
     Overwrite,
     Preset,
@@ -27,10 +28,14 @@ if TYPE_CHECKING:
 
 app = command_group("Learn a reward from rankings of episodes, and flag the careless raters.")
 
+SHOWN = 10
+
 EpisodesFile = Annotated[
     str,
     typer.Argument(
-        metavar="EPISODES", help="episode,step and features; imitation .npz; D4RL .hdf5; Minari."
+        metavar="EPISODES",
+        help="episode,step and features; imitation .npz; D4RL .hdf5; Minari."
+        " For a leaderboard, episode alone.",
     ),
 ]
 RankingsFile = Annotated[
@@ -110,6 +115,43 @@ def fit(
 
 
 @app.command()
+def leaderboard(
+    rankings: RankingsFile,
+    out: Out,
+    prior_sd: Annotated[
+        float | None, typer.Option(help="Of the scores; inf is flat. By default learned.")
+    ] = None,
+    raters: Annotated[
+        bool, typer.Option(help="Give each rater a reliability and a tie threshold.")
+    ] = True,
+    label_one: LabelOne = None,
+    inference: Annotated[
+        Literal["laplace", "mode", "nuts"] | None,
+        typer.Option(
+            help="By default laplace, or nuts if that fails its test; mode with a flat prior."
+        ),
+    ] = None,
+    draws: Draws = None,
+    overwrite: Overwrite = False,
+    seed: Seed = 0,
+) -> None:
+    """Score and rank items that have no features, and write a run folder."""
+    check_destination(out, overwrite)
+    run = bi.fit_leaderboard(
+        rankings,
+        prior_sd=prior_sd,
+        raters=raters,
+        label_one=label_one,
+        inference=inference,
+        draws=draws,
+        seed=seed,
+    )
+    leaders = run.board.loc[:, :"upper"].head(SHOWN)
+    print(leaders.reset_index().to_string(index=False, float_format="%.2f"))
+    finish(run, out, overwrite)
+
+
+@app.command()
 def score(
     run: RunFolder,
     episodes: EpisodesFile,
@@ -118,10 +160,9 @@ def score(
     ] = False,
 ) -> None:
     """Print each episode's return, with its noise and posterior uncertainty, as CSV."""
-    check_kind(run, "ranks")
+    read = _read_for(run, episodes)
     from bayesirl.data.tables import write_table
 
-    read = bi.read_episodes(episodes)
     write_table(_suited_to(read, episodes, run).score(read, per_step).reset_index(), sys.stdout)
 
 
@@ -130,8 +171,7 @@ def evaluate(
     run: RunFolder, episodes: EpisodesFile, rankings: RankingsFile, label_one: LabelOne = None
 ) -> None:
     """Print the accuracy and log-probability on some rankings as JSON."""
-    check_kind(run, "ranks")
-    ranked = bi.read_rankings(rankings, bi.read_episodes(episodes), label_one=label_one)
+    ranked = bi.read_rankings(rankings, _read_for(run, episodes), label_one=label_one)
     fitted = _suited_to(ranked.episodes, episodes, run)
     print(json.dumps(fitted.evaluate(ranked.episodes, ranked), indent=2))
 
@@ -155,9 +195,19 @@ def suggest(
     write_table(pairs.round(5), sys.stdout)
 
 
+def _read_for(run: Path, source: str) -> "Episodes":
+    if read_info(run)["kind"] == "leaderboard":
+        from bayesirl.data.read_rankings import read_items
+
+        return read_items(source)
+    check_kind(run, "ranks")
+    return bi.read_episodes(source)
+
+
 def _suited_to(episodes: "Episodes", source: str, run: Path) -> "RankRun":
     """The run, which is slow to load, if the episodes have what it needs."""
     from bayesirl.data.encoder import Encoder
 
-    Encoder(**read_info(run)["encoder"]).checked(episodes, f"{source}: ")
+    if (info := read_info(run))["kind"] == "ranks":
+        Encoder(**info["encoder"]).checked(episodes, f"{source}: ")
     return bi.load(run)

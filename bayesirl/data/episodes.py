@@ -53,6 +53,11 @@ class Episodes:
     aside: Mapping[str, np.ndarray] = field(default_factory=dict)
     actions: Sequence[str] = ()
 
+    @classmethod
+    def featureless(cls, ids: Sequence[str]) -> "Episodes":
+        """Of one step each."""
+        return cls(ids, np.arange(len(ids) + 1), np.empty((len(ids), 0)), [])
+
     def __repr__(self) -> str:
         return f"Episodes({len(self)} episodes, {self.first_step[-1]} steps)"
 

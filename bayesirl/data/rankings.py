@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -148,7 +149,7 @@ class Rankings:
         """[rankings], the `weight` of each."""
         return np.broadcast_to(self.weight, len(self)).astype(float)
 
-    @property
+    @cached_property
     def has_ties(self) -> bool:
         return len(np.unique(self.ranking * (np.ptp(self.rank) + 1) + self.rank)) < len(self.rank)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesirl.data.episodes import Episodes
-from bayesirl.data.ids import find_ids
+from bayesirl.data.ids import find_ids, one_spelling
 from bayesirl.data.ordering import sort_rows
 from bayesirl.data.rankings import Rankings
 from bayesirl.data.tables import Source, Table, read_table
@@ -17,13 +17,14 @@ from bayesirl.errors import InputError, check_choice
 RATER = "annotator", "judge", "labeler", "labeller", "worker", "voter", "reviewer", "evaluator"
 # Beside a single episode, these could as well be whoever performed it.
 RATER_OF_PAIRS = *RATER, "user", "participant", "subject"
+ITEM = "item", "trajectory"
 COLUMNS = ("group", "episode", "rank", "score", "rater", "model_a", "model_b")
 # If this many lists all have a rank 0, they count from it: as many would not each omit one item.
 LISTS_FROM_ZERO = 5
 
 
 def read_rankings(
-    source: Source | Rankings, episodes: Episodes, *, label_one: str | None = None
+    source: Source | Rankings, episodes: Episodes | None = None, *, label_one: str | None = None
 ) -> Rankings:
     """Read rankings, and match them to episodes by id.
 
@@ -31,23 +32,25 @@ def read_rankings(
         source: Pairs `first,second,winner`, lists `group,episode,rank`, or scores
             `episode,score`, where higher is better, with an optional `group`. Any of them may have
             a `rater`.
-        episodes: The episodes that are ranked.
+        episodes: The episodes that are ranked. By default they are whatever the rankings name,
+            and have no features.
         label_one: "first" or "second": the side that won a pair whose `winner` is the number 1.
     """
     check_choice(OPTION, label_one, (None, "first", "second"))
-    if not isinstance(episodes, Episodes):
+    if not isinstance(episodes, Episodes | None):
         raise InputError(f"episodes must come from read_episodes, not be {type(episodes).__name__}")
     unused = f"{OPTION} applies only to a table of pairs whose winners are numbers"
     if isinstance(source, Rankings):
         if label_one:
             raise InputError(unused)
-        return source if source.episodes is episodes else _rematch(source, episodes)
+        return source if episodes in (None, source.episodes) else _rematch(source, episodes)
     table = read_table(source, [*COLUMNS, *chain(*SIDES[:2], *DECIDED)], "rankings")
     if "rank" in table or "score" in table:
-        table = table.recognise(episode=("item", "trajectory"))
+        table = table.recognise(episode=ITEM)
     by_episode = "episode" in table and ("rank" in table or "score" in table)
     by_pair = not by_episode or ("winner" in table and "rank" not in table)
     if by_pair and (sides := find_sides(table, episodes)):
+        episodes = _named_in(table, *sides) if episodes is None else episodes
         return _pairs(table.recognise(rater=RATER_OF_PAIRS), sides, episodes, label_one)
     table = table.recognise("group", rater=RATER)
     if (layout := table.find("rank", "score", "winner")) == "winner":
@@ -55,7 +58,23 @@ def read_rankings(
     if label_one:
         raise table.error(unused)
     table.log_ignored(("group", "episode", "rater", layout))
+    episodes = _named_in(table, "episode") if episodes is None else episodes
     return _lists(table, episodes) if layout == "rank" else _scores(table, episodes)
+
+
+def read_items(source: Source | Episodes) -> Episodes:
+    """The distinct ids in a table's column `episode`, as episodes without features."""
+    if isinstance(source, Episodes):
+        return Episodes.featureless(source.ids)
+    table = read_table(source, ["episode"], "episodes").recognise(episode=ITEM)
+    ids = table.ids("episode").unique().tolist()
+    table.log_ignored(["episode"])
+    return Episodes.featureless(ids)
+
+
+def _named_in(table: Table, *columns: str) -> Episodes:
+    ids = pd.concat([table.ids(column).drop_duplicates() for column in columns], ignore_index=True)
+    return Episodes.featureless(sorted(one_spelling(ids).unique()))
 
 
 def _positions(table: Table, column: str, episodes: Episodes) -> np.ndarray:

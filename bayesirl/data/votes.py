@@ -19,7 +19,7 @@ TIE = "tie", "draw", "equal", "tie_(bothbad)", "both_bad", "bothbad"
 TIE_FLAG = "winner_tie", "tie", "draw"
 
 
-def find_sides(table: Table, episodes: Episodes) -> tuple[str, str] | None:
+def find_sides(table: Table, episodes: Episodes | None) -> tuple[str, str] | None:
     """The two columns that hold episodes. Others, such as `response_a`, may be named alike."""
     if "first" in table and "second" in table:
         return "first", "second"
@@ -39,15 +39,22 @@ def find_sides(table: Table, episodes: Episodes) -> tuple[str, str] | None:
         for suffix in ("", "_id")
         if one + suffix in table and two + suffix in table
     ]
-    known = {
-        sides: np.mean([find_ids(episodes.ids, table.text(side)) >= 0 for side in sides])
-        for sides in found
-    }
+    known = {sides: _likeness(table, sides, episodes) for sides in found}
     best = [sides for sides in known if known[sides] == max(known.values())]
     if len(best) > 1 and not all(map(_is_decided, best[1:])):
         options = " or ".join(map(",".join, best))
         raise table.error(f"the episodes could be in {options}; name their columns first,second")
     return best[0] if best else None
+
+
+def _likeness(table: Table, sides: tuple[str, str], episodes: Episodes | None) -> float:
+    """The share of cells that seem to be episodes: known ones, or else those on both sides."""
+    one, other = map(table.text, sides)
+    if episodes is not None:
+        return float(np.mean([find_ids(episodes.ids, side) >= 0 for side in (one, other)]))
+    if sides[1].startswith("winner_"):
+        return -1.0
+    return float(np.mean([one.isin(other.unique()) & (one != other)]))
 
 
 def first_shares(

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import flax.linen as nn
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bayesirl.compiling import tracing
@@ -127,13 +126,13 @@ def fit_ranks(
             layer, network, noise_terms = form.layer, form.network, form.noise_terms
             shares = votes.shares(layer, form.mode)
             estimate = head.infer(layer, form.mode, inference, draws, seed)
-            split = votes.unknown_sign(layer, form.mode)
+            split = votes.unknown_sign(form.mode.derivatives.raters, rated)
         features = _features(layer, network).assign(rank_model.to_keep(estimate.items, noise_terms))
         tree = head.head_tree(layer, estimate, features, seed)
     tree["network"] = params_group(network.weights)
     tree["training"] = xr.Dataset({"validation_log_prob": ("check", trained.validation)})
     tables = ranking_tables.to_tables(rankings) | ranking_tables.step_tables(rankings.episodes)
-    tables |= {"raters": _raters(tree, shares)} if len(rated) else {}
+    tables |= {"raters": votes.rater_table(tree, shares)} if len(rated) else {}
     notes += votes.dissenters(tables["raters"]) if len(rated) and not split else []
     if layer.discount > LEAST_DISPERSION:
         notes.append(
@@ -225,9 +224,3 @@ def _step_sd(run: RankRun, episodes: Episodes) -> dict[str, float]:
     steps = np.arange(total := episodes.first_step[-1], step=-(-total // 1024))
     moments = run.head.moments(np.concatenate([*run.network.per_step(episodes, steps)]))
     return dict(zip(("noise", "posterior"), np.median(moments[:, 1:], 0).tolist(), strict=True))
-
-
-def _raters(tree: xr.DataTree, shares: np.ndarray) -> pd.DataFrame:
-    names = [n for n in ("reliability", "p_contrary", "rater_threshold") if n in tree["posterior"]]
-    found = tree["posterior"].dataset[names].astype(float).mean(["chain", "draw"]).to_dataframe()
-    return found.rename(columns={"rater_threshold": "threshold"}).assign(weight=shares)

@@ -18,6 +18,7 @@ from bayesirl.data.rankings import Rankings
 from bayesirl.errors import ConvergenceWarning, InputError
 from bayesirl.fitting.fit_ranks import fit_ranks
 from bayesirl.fitting.fit_trips import method_for
+from bayesirl.fitting.preferences.board_search import board_method
 from bayesirl.fitting.preferences.training import Training
 from bayesirl.inference.strategy import Method, infer
 from bayesirl.inference.target import Call, Target
@@ -41,7 +42,8 @@ def refitter(name: str, run: Run) -> Callable[[list[HeldOut]], Results]:
     settings, seed = run.info["settings"], run.info["seed"]
     asked = settings["asked"]
     if not isinstance(run, RankRun):
-        method = method_for(settings, asked["inference"], None, seed)
+        own = board_method if run.info["kind"] == "leaderboard" else partial(method_for, settings)
+        method = own(asked["inference"], None, seed)
         return partial(_with_weights, run.model_call(f"refitting {name}"), method)
     run.check_steps(f"refitting {name}")
     if asked.get("own_rater_prior") and run.call is None:

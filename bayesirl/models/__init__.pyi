@@ -1,3 +1,4 @@
+from .board import leaderboard as leaderboard
 from .choices import Choices as Choices
 from .choices import Moves as Moves
 from .choices import RobustChoices as RobustChoices

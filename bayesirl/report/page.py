@@ -41,7 +41,6 @@ def trips_report(run: Any) -> str:
 
 
 def ranks_report(run: Any) -> str:
-    log_likelihood = run.tree["log_likelihood"]["ranks"].astype(float).mean(["chain", "draw"])
     field, calibration, raters = map(run.tables.get, ("field", "calibration", "raters"))
     pictures = {}
     if np.isfinite(run.returns["mean"]).all():
@@ -55,11 +54,30 @@ def ranks_report(run: Any) -> str:
             pictures["calibration"] = _picture(
                 partial(plots.plot_calibration, calibration), width=4.5
             )
+    return _render("ranks.html", run, doubted=_doubted(run), raters=raters, pictures=pictures)
+
+
+def _doubted(run: Any) -> pd.DataFrame:
+    log_likelihood = run.tree["log_likelihood"]["ranks"].astype(float).mean(["chain", "draw"])
     least = np.argsort(log_likelihood.values, kind="stable")[:SHOWN]
     doubted = run.tables["rankings"].iloc[least].filter(["rater"])
     doubted.insert(0, "order", [*map(run.rankings.describe, least)])
-    doubted["log_likelihood"] = log_likelihood.values[least]
-    return _render("ranks.html", run, doubted=doubted, raters=raters, pictures=pictures)
+    return doubted.assign(log_likelihood=log_likelihood.values[least])
+
+
+def leaderboard_report(run: Any) -> str:
+    board, raters = run.board, run.tables.get("raters")
+    return _render(
+        "leaderboard.html",
+        run,
+        board=board,
+        most=MOST_ROWS,
+        matches=run.head_to_head(board.index[:PLOTTED]),
+        raters=raters,
+        doubted=_doubted(run) if "log_likelihood" in run.tree else None,
+        raters_plot=_rows(plots.plot_reliability, raters),
+        calibration=_picture(partial(plots.plot_calibration, run.tables["calibration"]), width=4.5),
+    )
 
 
 def model_report(run: Any) -> str:

@@ -32,6 +32,11 @@ NEEDS = {
         ("episodes", "rankings"),
         ("posterior", "log_likelihood", "head", "network"),
     ),
+    "leaderboard": Needs(
+        {"scales": dict, "notes": list, "settings": {"prior_sd": float | None, "asked": dict}},
+        ("episodes", "rankings", "items", "calibration"),
+        ("posterior",),
+    ),
 }
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from bayesirl.runs.folder import PathLike, read_info
+from bayesirl.runs.leaderboard_run import LeaderboardRun
 from bayesirl.runs.model_run import ModelRun
 from bayesirl.runs.rank_run import RankRun
 from bayesirl.runs.run import Run
@@ -12,6 +13,7 @@ KINDS: dict[str, type[Run]] = {
     "routes": RouteRun,
     "mdp": MDPRun,
     "ranks": RankRun,
+    "leaderboard": LeaderboardRun,
     "model": ModelRun,
 }
 

@@ -1,5 +1,7 @@
 """Whether rankings went as a run says that they would."""
 
+import logging
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,8 +9,10 @@ import pandas as pd
 from scipy import special, stats
 
 from bayesirl.data.rankings import Rankings, pair_weight
-from bayesirl.decisions.pairs import CANDIDATES, gaps_between, implied_pairs
+from bayesirl.decisions.pairs import CANDIDATES, Gaps, gaps_between, implied_pairs
 from bayesirl.models.reward_network import Belief
+
+log = logging.getLogger(__name__)
 
 # A check fails at a p-value under this, if the fault is also large enough to matter.
 RARE = 1e-3
@@ -19,18 +23,38 @@ CURVED = 7.0
 REPEATS = 5
 
 
+def rare_ties(rankings: int) -> float:
+    """A tie threshold for a run that saw no ties in this many rankings."""
+    log.warning("the run saw no ties, so it gives them the rule of succession's small chance")
+    return 2 / (rankings + 2)
+
+
 def predicted_pairs(belief: Belief, posterior: Any, rankings: Rankings) -> pd.DataFrame:
+    """`judged_pairs` under a reward."""
+
+    def gaps(spans: np.ndarray, first: np.ndarray, second: np.ndarray) -> Gaps:
+        return gaps_between(belief, belief.network.sums(rankings.episodes, spans), first, second)
+
+    return judged_pairs(gaps, belief.threshold, posterior, rankings)
+
+
+def judged_pairs(
+    gaps: Callable[..., Gaps], shared_threshold: float, posterior: Any, rankings: Rankings
+) -> pd.DataFrame:
     """A sample of the pairs within some rankings, each with its favourite.
 
     `stated` is the chance that the favourite wins and `loses` that it loses; `sure` is `stated`
     without the posterior's doubt. `worth` is how much of an independent ranking the pair is.
+
+    Args:
+        gaps: From the distinct spans, and the positions of each pair's two among them.
     """
     first, second = implied_pairs(rankings)
     kept = np.random.default_rng(0).permutation(len(first))[:CANDIDATES]
     sampled, first, second = len(kept) / len(first), first[kept], second[kept]
     spans, item = np.unique(rankings.spans, axis=0, return_inverse=True)
-    sums, ranking = belief.network.sums(rankings.episodes, spans), rankings.ranking[first]
-    lead, noise, unknown = gaps_between(belief, sums, item[first], item[second])
+    ranking = rankings.ranking[first]
+    lead, noise, unknown = gaps(spans, item[first], item[second])
 
     def of_rater(name: str, default: float) -> np.ndarray:
         if name not in posterior:
@@ -39,7 +63,7 @@ def predicted_pairs(belief: Belief, posterior: Any, rankings: Rankings) -> pd.Da
         raters = np.take(rankings.raters or [""] * len(rankings), ranking)
         return known.reindex(raters).fillna(known.mean()).to_numpy()
 
-    alpha, threshold = of_rater("alpha", 1.0), of_rater("rater_threshold", belief.threshold)
+    alpha, threshold = of_rater("alpha", 1.0), of_rater("rater_threshold", shared_threshold)
     lead, noise, unknown = alpha * lead, alpha**2 * noise, alpha**2 * unknown
     nodes, weights = np.polynomial.hermite_e.hermegauss(31)
 
@@ -114,7 +138,7 @@ def misfits(info: dict[str, Any], table: pd.DataFrame | None) -> list[str] | Non
         return None
     found, settings = [], info["settings"]
     curves = info.get("log_bayes_factors", {}).get("curves", 0)
-    if settings["reward"] == "linear" and curves > CURVED:
+    if settings.get("reward") == "linear" and curves > CURVED:
         found.append(
             f"The rankings show a reward that is not linear (a log Bayes factor of {curves:.0f}). "
             "Fit again with --reward smooth."

@@ -1,6 +1,5 @@
 """Runs fitted to rankings."""
 
-import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -32,8 +31,6 @@ from bayesirl.models.reward_network import Belief, Head, RewardNetwork
 from bayesirl.runs import rank_checks, rank_model, ranking_tables
 from bayesirl.runs.effects import scale_table
 from bayesirl.runs.run import Run
-
-log = logging.getLogger(__name__)
 
 EVALUATION_DRAWS = 200
 
@@ -284,10 +281,7 @@ class RankRun(Run):
         )
         size, rare = draws.sizes["sample"], None
         if "threshold" not in draws and rankings.has_ties:
-            log.warning(
-                "the run saw no ties, so it gives them the rule of succession's small chance"
-            )
-            rare = 2 / (len(self.tables["rankings"]) + 2)
+            rare = rank_checks.rare_ties(len(self.tables["rankings"]))
 
         @jax.jit
         def one(weight: Array, threshold: Array | None, alpha: Array, basis: Array) -> Array:

@@ -61,7 +61,7 @@ def step_tables(episodes: Episodes) -> dict[str, pd.DataFrame]:
 def episodes_from(tables: dict[str, pd.DataFrame], ids: list[str]) -> Episodes:
     """Of one step and no features each, if their steps were not kept."""
     if "values" not in tables:
-        return Episodes(ids, np.arange(len(ids) + 1), np.empty((len(ids), 0)), [])
+        return Episodes.featureless(ids)
     first_step, roles = np.append(0, tables["lengths"]["steps"].cumsum()), tables["features"]
     values = tables["values"]["value"].to_numpy().reshape(len(roles), first_step[-1])
     codes, actions = (list(roles.index[roles[role]]) for role in ("categorical", "action"))

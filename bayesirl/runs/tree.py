@@ -21,9 +21,13 @@ JITTER = 1e-5
 
 
 def posterior_tree(
-    posterior: Posterior, coords: Coords, seed: int, shown: Mapping[str, str] | None = None
+    posterior: Posterior,
+    coords: Coords,
+    seed: int,
+    shown: Mapping[str, str] | None = None,
+    pointwise: bool = True,
 ) -> xr.DataTree:
-    """The draws, with plates as dimensions, and each observed site's pointwise log-likelihood.
+    """The draws, with plates as dimensions, and each observed site's `pointwise` log-likelihood.
 
     `shown` gives other names to some sites. A variable's attribute `site` is its site's own.
     """
@@ -39,7 +43,7 @@ def posterior_tree(
             for name, value in variables.items():
                 name = f"{site}_{name}" if name in values else name
                 values[name], dims[name] = value, [one.distribution.source_dim]
-        return values, terms
+        return values, terms if pointwise else {}
 
     compiled = target.jit(evaluate)
     values, terms = over_draws(lambda z: compiled(z, next(draws)), posterior.z, "log-likelihood")

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import linalg, special, stats
 
 from bayesirl.fitting.preferences.dependence import gradient_variance
 from bayesirl.fitting.preferences.last_layer import LastLayer, Mode, Prior
 from bayesirl.models.preferences import Items
+from bayesirl.models.ranked import Raters
 
 # A busy rater who dissents counts for at least this many times the typical rater's comparisons.
 VOTE = 2
@@ -18,6 +20,12 @@ EVEN = 0.25
 SURE = 0.95
 
 
+def like_votes(counts: np.ndarray) -> np.ndarray:
+    """[raters], weights under which nobody counts for much more than the typical rater."""
+    most = VOTE * np.quantile(counts[counts > 0], 0.5, method="lower")
+    return most / np.maximum(counts, most)
+
+
 def consensus(layer: LastLayer, items: Items, prior: Prior, near: Mode | None = None) -> Mode:
     """The mode, with each busy rater counted in full only if they agree with the others.
 
@@ -27,7 +35,7 @@ def consensus(layer: LastLayer, items: Items, prior: Prior, near: Mode | None = 
     slots = layer.layout.slots
     sizes = layer.rankings.sizes[layer.layout.ranking]
     counts = np.bincount(slots.rater, slots.weight * (sizes - 1))
-    vote = np.minimum(1, VOTE * np.quantile(counts, 0.5, method="lower") / counts)
+    vote = like_votes(counts)
 
     def weighted(share: np.ndarray) -> Items:
         return items._replace(slots=slots._replace(weight=slots.weight * share[slots.rater]))
@@ -63,9 +71,9 @@ def shares(layer: LastLayer, mode: Mode) -> np.ndarray:
     return counted / given
 
 
-def unknown_sign(layer: LastLayer, mode: Mode) -> list[str]:
+def unknown_sign(raters: Raters | None, ids: pd.Index) -> list[str]:
     """A problem, if as many raters rank one way as the other."""
-    if (raters := mode.derivatives.raters) is None or not (raters.p_contrary > 0.5).any():
+    if raters is None or not (raters.p_contrary > 0.5).any():
         return []
     # The share of contrary raters is unknown here, so that 51 against 49 is no majority.
     contrary = stats.beta(1, 9).ppf((np.arange(200) + 0.5) / 200)[:, None]
@@ -76,11 +84,17 @@ def unknown_sign(layer: LastLayer, mode: Mode) -> list[str]:
     )
     if special.expit(flipped - kept) < EVEN:
         return []
-    camps = (named(layer.raters[side]) for side in (raters.forwards > 0, raters.forwards < 0))
+    camps = (named(ids[side]) for side in (raters.forwards > 0, raters.forwards < 0))
     return [
         "the sign of the reward is not known, since the raters are in two even camps that rank "
         "in opposite ways ({}, against {})".format(*camps)
     ]
+
+
+def rater_table(tree: xr.DataTree, shares: np.ndarray) -> pd.DataFrame:
+    names = [n for n in ("reliability", "p_contrary", "rater_threshold") if n in tree["posterior"]]
+    found = tree["posterior"].dataset[names].astype(float).mean(["chain", "draw"]).to_dataframe()
+    return found.rename(columns={"rater_threshold": "threshold"}).assign(weight=shares)
 
 
 def dissenters(raters: pd.DataFrame) -> list[str]:
