@@ -16,6 +16,7 @@ from bayesirl.envs import Demonstrations, GridWorld, TabularMDP, simulate_agents
 from bayesirl.experiments.metrics import auc
 from bayesirl.inference.mode import find_mode
 from bayesirl.inference.target import Call, Target
+from bayesirl.kernels import bridge
 from bayesirl.models.rewards import _SoftlyPositive
 from bayesirl.planning.tabular import TabularPlanner, optimal_q
 
@@ -43,13 +44,16 @@ def test_q_is_that_of_the_best_of_all_policies(seed, discount):
     np.testing.assert_allclose(optimal_q(mdp)[:3], expected, atol=1e-9)
 
 
+@pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize("discount", [0.9, 1.0])
-def test_derivatives_match_finite_differences(x64, discount):
+def test_derivatives_match_finite_differences(x64, discount, compiled):
     mdp = random_mdp(1, discount)[1]
-    planner, reward = TabularPlanner(mdp, np.arange(3)), mdp.rewards.ravel()
+    planner, reward = TabularPlanner(mdp, np.arange(3), compiled), mdp.rewards.ravel()
     q = jax.jit(planner.q_values)
     expected = np.stack([(q(reward + h) - q(reward - h)) / 2e-5 for h in 1e-5 * np.eye(10)], -1)
     np.testing.assert_allclose(jax.jit(jax.jacrev(q))(reward), expected, atol=1e-7)
+    hessian = jax.jit(jax.hessian(lambda reward: (q(reward) ** 2).sum() / 2))(reward)
+    np.testing.assert_allclose(hessian, np.einsum("sai,saj", expected, expected), atol=1e-6)
     found = planner.contrasts(reward, np.arange(3), np.tile([0, 1], (3, 1))).toarray()
     np.testing.assert_allclose(found, expected[:, 0] - expected[:, 1], atol=1e-7)
 
@@ -100,6 +104,52 @@ def chain(size, discount):
     to = np.clip(np.arange(size)[:, None] + [-1, 1], 0, size - 1).ravel()
     steps = sparse.csr_array((np.ones(2 * size), (np.arange(2 * size), to)))
     return TabularMDP(steps, discount, [size - 1])
+
+
+def gymnasium_mdp(name, discount):
+    return TabularMDP.from_gymnasium(gym.make(name), discount)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(gymnasium_mdp, "FrozenLake8x8-v1", 0.99),
+        partial(gymnasium_mdp, "FrozenLake-v1", 1),
+        partial(gymnasium_mdp, "CliffWalking-v1", 1),
+        partial(gymnasium_mdp, "Taxi-v4", 0.95),
+        partial(chain, 300, 1),
+    ],
+)
+def test_policy_iteration_agrees_with_value_iteration_whatever_it_solved_before(x64, make):
+    mdp, rng = make(), np.random.default_rng(0)
+    fast, plain = (TabularPlanner(mdp, np.flatnonzero(~mdp.terminal), c) for c in (True, False))
+    by_state = [mdp.transitions @ -rng.random(mdp.n_states) for _ in range(2)]
+    tied = [np.zeros(fast.n_moves), -np.ones(fast.n_moves)]
+    rewards = [*by_state, *tied, -rng.random(fast.n_moves) - 0.1]
+    rewards += [] if mdp.rewards is None else [mdp.rewards.ravel()]
+    q = jax.jit(plain.q_values)
+    solve = jax.jit(jax.value_and_grad(lambda reward: fast.q_values(reward).sum()))
+    found = [jax.device_get(solve(reward)) for reward in rewards]
+    for reward, first in [*zip(rewards, found, strict=True)][::-1]:
+        np.testing.assert_equal(jax.device_get(solve(reward)), first)
+        np.testing.assert_allclose(fast.q_values(reward), q(reward), rtol=1e-8, atol=1e-8)
+
+
+@pytest.mark.parametrize("bad", [1.0, np.nan, np.inf])
+def test_rewards_without_finite_values_give_nan_and_do_no_lasting_harm(bad):
+    planner = TabularPlanner(TabularMDP(LOOP, 1, [2, 3]), np.arange(2), compiled=True)
+    for _ in range(2):
+        assert np.isnan(planner.q_values(np.array([bad, 0, bad, 0, 0, 0, 0, 0]))).all()
+        q = planner.q_values(np.array([-1, 0, -1, 5, 0, 0, 0, 0]))
+        np.testing.assert_allclose(q, [[4, 0], [3, 5]])
+
+
+def test_an_mdp_whose_factors_would_be_dense_is_left_to_value_iteration(monkeypatch):
+    to = np.random.default_rng(0).integers(2000, size=8000)
+    mdp = TabularMDP(sparse.csr_array((np.ones(8000), (np.arange(8000), to)), (8000, 2000)), 0.5)
+    monkeypatch.delattr(bridge, "call")
+    q = TabularPlanner(mdp, np.arange(5), compiled=True).q_values(np.ones(8000))
+    np.testing.assert_allclose(q, 2, rtol=1e-5)
 
 
 def test_a_long_undiscounted_chain_is_refused_before_any_planning():

@@ -1,6 +1,8 @@
 """Optimal values in plain JAX, differentiated at the solution and never through the iteration."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -43,7 +45,7 @@ def value_iteration(
     return jnp.where(moving | jnp.isnan(reward).any(), jnp.nan, value), policy
 
 
-def _richardson(matvec: Callable[[Array], Array], b: Array) -> Array:
+def _richardson(_: None, matvec: Callable[[Array], Array], b: Array) -> Array:
     """Solve (I − P) x = b by summing the series b + Pb + P²b + …"""
 
     def unfinished(state: tuple[Array, Array, int]) -> Array:
@@ -61,24 +63,40 @@ def optimal_values(
     reward: Array, successors: ArrayLike, weights: ArrayLike, allowed: ArrayLike, floor: ArrayLike
 ) -> Array:
     """The values of `value_iteration`, whose derivative is one linear solve under its policy."""
-    arrays = map(jnp.asarray, (successors, weights, allowed, floor))
-    return _optimal_values(reward, *arrays)
+    arrays = [*map(jnp.asarray, (successors, weights, allowed, floor))]
+    value, policy = value_iteration(*lax.stop_gradient((reward, *arrays)))
+    return with_derivative((_richardson, _richardson), reward, value, policy, *arrays[:2], None)
 
 
-@jax.custom_jvp
-def _optimal_values(reward: Array, *structure: Array) -> Array:
-    return value_iteration(reward, *structure)[0]
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def with_derivative(
+    solvers: tuple[Callable[..., Array], ...],
+    reward: Array,
+    value: Array,
+    policy: Array,
+    successors: ArrayLike,
+    weights: ArrayLike,
+    factor: Array | None,
+) -> Array:
+    """`value`, as the function of `reward` that it is under `policy`.
+
+    Args:
+        solvers: Of (I − P) x = b and of its transpose, each given `factor`, that product and b.
+    """
+    return value
 
 
-@_optimal_values.defjvp
-def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    value, policy = value_iteration(*lax.stop_gradient(primals))
-    chosen, acting = (jnp.arange(len(value)), policy), policy >= 0
-    successors, weights = primals[1][chosen], primals[2][chosen] * acting[:, None]
+@with_derivative.defjvp
+def _(
+    solvers: tuple[Callable[..., Array], ...], primals: tuple[Any, ...], tangents: tuple[Array, ...]
+) -> tuple[Array, Array]:
+    policy, factor = primals[2], primals[5]
+    chosen, acting = (jnp.arange(len(policy)), policy), policy >= 0
+    successors, weights = (jnp.asarray(table)[chosen] for table in primals[3:5])
+    weights *= acting[:, None]
     tangent = lax.custom_linear_solve(
         lambda x: x - (weights * x[successors]).sum(-1),
         tangents[0][chosen] * acting,
-        solve=_richardson,
-        transpose_solve=_richardson,
+        *(partial(solver, factor) for solver in solvers),
     )
-    return value, tangent
+    return with_derivative(solvers, *primals), tangent

@@ -60,7 +60,7 @@ class Problem:
         compiled = jax.default_backend() == "cpu" if compiled is None else compiled
         if isinstance(trips, Demonstrations):
             trip, states, actions = trips.steps()
-            tabular = TabularPlanner(trips.mdp, states)
+            tabular = TabularPlanner(trips.mdp, states, compiled)
             return cls(trips, trips.mdp, tabular, actions, trip, trips.names, per, compiled)
 
         network, links = trips.network, np.concatenate(trips.paths)

@@ -10,6 +10,7 @@ from scipy.sparse import linalg
 
 from bayesirl.data.mdp import TabularMDP
 from bayesirl.planning.bellman import optimal_values, value_iteration
+from bayesirl.planning.policies import PolicyIteration
 
 # Expected visits are solved for in blocks of this many numbers, and dropped when this rare.
 BLOCK, RARE = 2**21, 1e-9
@@ -24,7 +25,7 @@ class TabularPlanner:
         cuts: The decisions are a single part.
     """
 
-    def __init__(self, mdp: TabularMDP, states: np.ndarray) -> None:
+    def __init__(self, mdp: TabularMDP, states: np.ndarray, compiled: bool = False) -> None:
         self.mdp, self.n_moves = mdp, mdp.allowed.size
         self._states, self.decision = np.unique(states, return_inverse=True)
         self._moves = np.arange(self.n_moves, dtype=np.int32).reshape(mdp.allowed.shape)
@@ -37,11 +38,14 @@ class TabularPlanner:
         self._successors = mdp.transitions.indices[entry]
         self._policy = jax.jit(lambda reward: value_iteration(*self._bellman_arguments(reward))[1])
         self._weights = mdp.discount * mdp.transitions.data[entry] * real[self._moves]
+        self._kernels = (
+            PolicyIteration.of(mdp, self._successors, self._weights) if compiled else None
+        )
 
     def q_values(self, reward: Array) -> Array:
         """Q [decisions, A] for each move's reward; zero where the action is not available."""
         arguments = self._bellman_arguments(reward)
-        value = optimal_values(*arguments)
+        value = self._kernels.values(arguments[0]) if self._kernels else optimal_values(*arguments)
         ahead = self._weights[self._states] * value[self._successors[self._states]]
         return jnp.where(self.options >= 0, arguments[0][self._states] + ahead.sum(-1), 0)
 
@@ -50,7 +54,9 @@ class TabularPlanner:
     ) -> sparse.csr_array:
         """∂(one option's Q − another's)/∂reward, for a `pair` [n, 2] of columns per decision."""
         mdp = self.mdp
-        policy = np.maximum(self._policy(reward), 0)
+        policy = np.maximum(
+            self._kernels.plan(reward)[1] if self._kernels else self._policy(reward), 0
+        )
         best = self._moves[np.arange(mdp.n_states), policy]
         moves = sparse.eye_array(self.n_moves, format="csr")
         earned = sparse.diags_array(1.0 * ~mdp.terminal) @ moves[best]
