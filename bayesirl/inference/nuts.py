@@ -1,5 +1,6 @@
 """NUTS with a Gaussian approximation's covariance as its mass matrix."""
 
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from bayesirl.inference.curvature import (
     Gaussian,
     IterativeCurvature,
 )
+from bayesirl.inference.mass import Spread
 from bayesirl.inference.target import Target
 from bayesirl.kernels import bridge
 from bayesirl.progress import progress
@@ -30,6 +32,11 @@ from bayesirl.progress import progress
 WARMUP = 60
 # With no Gaussian to go by, warm-up also has to learn the mass matrix, which is dense up to a size.
 FULL_WARMUP, DENSE_MASS = 400, 20
+# After its first `SETTLING` draws, warm-up shows whether a better mass matrix is worth learning: it
+# is if draws take over `LONG` steps, and the Gaussian's shape is wrong by `MISMATCH`.
+SETTLING, LONG, MISMATCH = 15, 40, 1.5
+# It is learned in rounds, from this many draws for each parameter, of which there may be so many.
+LEARNING_DRAWS, MOST_LEARNED = (1.25, 3), 1000
 # NumPyro's schedule would restart this six draws before `WARMUP` ends, so it is run directly. The
 # first step is a fair guess, and the usual gamma of 0.05 swings too widely to settle so soon.
 _begin_averaging, _average = dual_averaging(gamma=0.1)
@@ -97,42 +104,61 @@ class Sampler:
         self.target, self._tuning = target, jax.device_put(Tuning(target_accept, adapt))
 
     def start(self, gaussian: Gaussian, chains: int, seed: int) -> None:
-        """Begin new chains, from draws of the Gaussian."""
-        self._gaussian = gaussian  # Keeps it in `_on_host`.
-        self._begin(Frame.of(gaussian), [None] * chains, WARMUP, seed)
+        """Warm up new chains, from draws of the Gaussian."""
+        size, self._rng = len(gaussian.centre), np.random.default_rng(seed)
+        self._gaussian = gaussian  # This also keeps it in `_on_host`.
+        warm = self._warm_up(Frame.of(gaussian), self._rng.standard_normal((chains, size)), WARMUP)
+        if size <= MOST_LEARNED and warm.statistics["n_steps"][:, SETTLING:].mean() > LONG:
+            self._learn_mass(warm.z[:, SETTLING:])
 
     def start_at(self, points: np.ndarray, seed: int) -> None:
-        """Begin a chain that is to `adapt` at each of these points."""
-        size = points.shape[1]
-        self._begin(Frame(np.zeros(size), np.ones(size)), list(points), FULL_WARMUP, seed)
+        """Warm up a chain that is to `adapt` from each of these points."""
+        size, self._rng = points.shape[1], np.random.default_rng(seed)
+        self._warm_up(Frame(np.zeros(size), np.ones(size)), points, FULL_WARMUP)
 
-    def _begin(self, frame: Frame, points: list[Any], warmup: int, seed: int) -> None:
-        self._frame, self._warmup = jax.device_put(frame), warmup
-        keys = jax.random.split(jax.random.key(seed), len(points))
-        initial = partial(self.target.jit(_initial), self._frame, self._tuning)
-        self._states = [initial(*pair) for pair in zip(keys, points, strict=True)]
-
-    def run(self, draws: int) -> Chains:
-        """The next draws of every chain, after any warm-up that is still due."""
-        skipped, self._warmup, stop = self._warmup, 0, Event()
-        step = partial(self.target.jit(_step), self._frame, self._tuning)
+    def run(self, draws: int, label: str = "NUTS") -> Chains:
+        """The next draws of every chain."""
+        step, stop = partial(self.target.jit(_step), self._frame, self._tuning), Event()
 
         def advance(chain: int) -> Any:
             rows: list[Any] = []
             with jax.enable_x64():
-                while len(rows) < skipped + draws and not stop.is_set():
+                while len(rows) < draws and not stop.is_set():
                     self._states[chain], row = step(self._states[chain])
                     rows.append(jax.device_get(row))
                     bar.update()
-            return _stack(rows[skipped:])
+            return _stack(rows)
 
-        total = len(self._states) * (skipped + draws)
-        with progress("NUTS", total, "draw") as bar, ThreadPoolExecutor(bridge.cores()) as pool:
+        total = len(self._states) * draws
+        with progress(label, total, "draw") as bar, ThreadPoolExecutor(bridge.cores()) as pool:
             try:
                 found = _stack([*pool.map(advance, range(len(self._states)))])
             finally:
                 stop.set()
         return Chains(found.pop("z"), found)
+
+    def _warm_up(self, frame: Frame, points: np.ndarray, draws: int) -> Chains:
+        self._frame = jax.device_put(frame)
+        keys = jax.random.split(jax.random.key(self._rng.integers(2**31)), len(points))
+        initial = partial(self.target.jit(_initial), self._frame, self._tuning)
+        self._states = [initial(*pair) for pair in zip(keys, points, strict=True)]
+        return self.run(draws, "warming up")
+
+    def _learn_mass(self, z: np.ndarray) -> None:
+        """From the draws of all the chains together, if they show the Gaussian to be at fault."""
+        chains, _, size = z.shape
+        if not self._spread(z).mismatch > MISMATCH:
+            return
+        for each in LEARNING_DRAWS:
+            if (lacking := math.ceil(each * size / chains) - z.shape[1]) > 0:
+                z = np.hstack([z, self.run(lacking, "warming up").z])
+            centre, curvature = self._gaussian = self._spread(z).gaussian()
+            x = np.linalg.solve(curvature.unwhiten(np.eye(size)).T, (z[:, -1] - centre).T).T
+            z = np.hstack([z, self._warm_up(Frame.of(self._gaussian), x, WARMUP).z])
+
+    def _spread(self, z: np.ndarray) -> Spread:
+        z = z.reshape(-1, z.shape[-1])
+        return Spread.of(self._gaussian, z, np.array([self.target.value_and_grad(x)[1] for x in z]))
 
 
 def _kernel(
@@ -153,8 +179,7 @@ def _kernel(
     return state, transition
 
 
-def _initial(target: Target, frame: Frame, tuning: Tuning, key: Array, x: Array | None) -> HMCState:
-    x = jax.random.normal(jax.random.fold_in(key, 1), (target.size,)) if x is None else x
+def _initial(target: Target, frame: Frame, tuning: Tuning, key: Array, x: Array) -> HMCState:
     state = _kernel(target, frame, tuning, x, key)[0]
     if tuning.adapt:
         return state

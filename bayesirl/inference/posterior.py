@@ -71,10 +71,10 @@ def from_nuts(target: Target, start: Gaussian | np.ndarray, draws: int, seed: in
             z = np.concatenate([b.z for b in batches], axis=1)
             posterior = Posterior(target, "nuts", z, *judge(z, statistics), statistics)
             diverged = statistics["diverging"].mean() > MOST_DIVERGENT
-            if diverged or not posterior.problems or len(batches) == MOST_BATCHES:
+            if diverged or not posterior.problems or z.shape[1] >= MOST_BATCHES * batch:
                 break
             log.info("drawing more, because %s", " and ".join(posterior.problems))
-            batches.append(sampler.run(batch))
+            batches.append(sampler.run(batch // 2))
         if not diverged:
             break
     return posterior
