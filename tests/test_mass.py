@@ -73,3 +73,21 @@ def test_an_mdps_rewards_match_quadrature_under_a_learned_mass_matrix(monkeypatc
     assert run.converged
     for power in 1, 2:
         assert_mean(run.tree["posterior"]["reward"].to_numpy() ** power, weights @ grid**power)
+
+
+@pytest.mark.parametrize("adapt", [False, True])
+def test_chains_can_go_on_with_a_shorter_step(adapt, x64):
+    def model():
+        numpyro.sample("x", dist.Normal(3.0, np.linspace(1, 2, 10)))
+
+    sampler = nuts.Sampler(Target.of(Call(model)), 0.6, adapt)
+    if adapt:
+        sampler.start_at(np.zeros((2, 10)), 0)
+    else:
+        sampler.start(Gaussian(np.zeros(10), DenseCurvature(np.eye(10))), 2, 0)
+    bold = sampler.run(1).statistics["step_size"]
+    sampler.retune(0.95)
+    chains = sampler.run(300)
+    assert chains.statistics["step_size"].max() < bold.min()
+    assert chains.statistics["acceptance_rate"].mean() > 0.9
+    assert_mean(chains.z, 3)

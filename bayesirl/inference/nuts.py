@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from threading import Event
 from typing import Any, NamedTuple
@@ -107,14 +107,20 @@ class Sampler:
         """Warm up new chains, from draws of the Gaussian."""
         size, self._rng = len(gaussian.centre), np.random.default_rng(seed)
         self._gaussian = gaussian  # This also keeps it in `_on_host`.
-        warm = self._warm_up(Frame.of(gaussian), self._rng.standard_normal((chains, size)), WARMUP)
+        warm = self._warm_up(Frame.of(gaussian), self._rng.standard_normal((chains, size)))
         if size <= MOST_LEARNED and warm.statistics["n_steps"][:, SETTLING:].mean() > LONG:
             self._learn_mass(warm.z[:, SETTLING:])
 
     def start_at(self, points: np.ndarray, seed: int) -> None:
         """Warm up a chain that is to `adapt` from each of these points."""
         size, self._rng = points.shape[1], np.random.default_rng(seed)
-        self._warm_up(Frame(np.zeros(size), np.ones(size)), points, FULL_WARMUP)
+        self._warm_up(Frame(np.zeros(size), np.ones(size)), points)
+
+    def retune(self, target_accept: float) -> None:
+        """Warm up again from where the chains are, for another acceptance rate."""
+        self._tuning = jax.device_put(replace(self._tuning, target_accept=target_accept))
+        points = np.array([state.z for state in self._states])
+        self._warm_up(self._frame, points)
 
     def run(self, draws: int, label: str = "NUTS") -> Chains:
         """The next draws of every chain."""
@@ -137,12 +143,12 @@ class Sampler:
                 stop.set()
         return Chains(found.pop("z"), found)
 
-    def _warm_up(self, frame: Frame, points: np.ndarray, draws: int) -> Chains:
+    def _warm_up(self, frame: Frame, points: np.ndarray) -> Chains:
         self._frame = jax.device_put(frame)
         keys = jax.random.split(jax.random.key(self._rng.integers(2**31)), len(points))
         initial = partial(self.target.jit(_initial), self._frame, self._tuning)
         self._states = [initial(*pair) for pair in zip(keys, points, strict=True)]
-        return self.run(draws, "warming up")
+        return self.run(FULL_WARMUP if self._tuning.adapt else WARMUP, "warming up")
 
     def _learn_mass(self, z: np.ndarray) -> None:
         """From the draws of all the chains together, if they show the Gaussian to be at fault."""
@@ -154,7 +160,7 @@ class Sampler:
                 z = np.hstack([z, self.run(lacking, "warming up").z])
             centre, curvature = self._gaussian = self._spread(z).gaussian()
             x = np.linalg.solve(curvature.unwhiten(np.eye(size)).T, (z[:, -1] - centre).T).T
-            z = np.hstack([z, self._warm_up(Frame.of(self._gaussian), x, WARMUP).z])
+            z = np.hstack([z, self._warm_up(Frame.of(self._gaussian), x).z])
 
     def _spread(self, z: np.ndarray) -> Spread:
         z = z.reshape(-1, z.shape[-1])

@@ -17,7 +17,7 @@ MOST_R_HAT = 1.02
 LEAST_ESS = 400
 MOST_DIVERGENT = 0.001
 CHAINS = 4
-TARGET_ACCEPT = 0.7
+TARGET_ACCEPT, CAUTIOUS_ACCEPT = 0.7, 0.95
 # A posterior that no Gaussian suits needs short steps.
 ADAPTED_ACCEPTS = 0.9, 0.99
 # NUTS gives up after this many times the draws asked for.
@@ -56,12 +56,15 @@ def from_nuts(target: Target, start: Gaussian | np.ndarray, draws: int, seed: in
     alone, a longer warm-up learns one.
     """
     batch, adapt = max(-(-draws // CHAINS), 4), isinstance(start, np.ndarray)
-    for target_accept in ADAPTED_ACCEPTS if adapt else (TARGET_ACCEPT, 0.95):
-        sampler = Sampler(target, target_accept, adapt)
-        if isinstance(start, np.ndarray):
-            sampler.start_at(start, seed)
-        else:
-            sampler.start(start, CHAINS, seed)
+    first, cautious = ADAPTED_ACCEPTS if adapt else (TARGET_ACCEPT, CAUTIOUS_ACCEPT)
+    sampler = Sampler(target, first, adapt)
+    if isinstance(start, np.ndarray):
+        sampler.start_at(start, seed)
+    else:
+        sampler.start(start, CHAINS, seed)
+    for again in False, True:
+        if again:
+            sampler.retune(cautious)
         batches = [sampler.run(batch)]
         while True:
             statistics = {
