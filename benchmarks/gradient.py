@@ -9,20 +9,20 @@ import numpy as np
 from scipy.sparse import csgraph
 
 import bayesirl as bi
-from bayesirl.inference.information import Fisher
+from bayesirl.inference.information import curvature_at
 from bayesirl.inference.mode import find_mode
-from bayesirl.inference.target import Target
+from bayesirl.inference.target import Call, Target
 
 jax.config.update("jax_enable_x64", True)
 folder = Path(sys.argv[1])
 network = bi.read_network(folder / "links.csv", nodes=folder / "nodes.csv")
 trips = bi.read_trips(folder / "train_10000.csv", network)
 problem, plain = (bi.Problem.of(trips, compiled=compiled) for compiled in (True, False))
-fast, slow = (Target(bi.models.rbirl, p, p.actions) for p in (problem, plain))
-fisher = Fisher(fast, problem)
-z = find_mode(fast, fisher, rounds=1).z
-points = z + fisher(z).sample(np.random.default_rng(0), 40)
-graph = network.graph(-np.asarray(fast.likelihood(z).moves.reward)).T.tocsr()
+fast, slow = (Target.of(Call(bi.models.rbirl, (p, p.actions), True)) for p in (problem, plain))
+z = find_mode(fast, rounds=1).z
+points = z + curvature_at(fast, z).sample(np.random.default_rng(0), 40)
+moves = fast.jit(lambda target, z: target.observations(z)["actions"].distribution.moves)(z)
+graph = network.graph(-np.asarray(moves.reward)).T.tocsr()
 
 
 def seconds(function, *args, **options):

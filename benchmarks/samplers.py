@@ -15,19 +15,20 @@ from arviz_stats.base import array_stats
 from numpyro.infer import MCMC, NUTS
 
 import bayesirl as bi
-from bayesirl.inference.information import Fisher
+from bayesirl.inference.laplace import approximate
 from bayesirl.inference.nuts import Sampler
 from bayesirl.inference.paper.policy_walk import policy_walk
-from bayesirl.inference.posterior import TARGET_ACCEPT, approximate
-from bayesirl.inference.target import Target
+from bayesirl.inference.posterior import TARGET_ACCEPT
+from bayesirl.inference.strategy import nuts_frame
+from bayesirl.inference.target import Call, Target
 from bayesirl.models import Moves, rbirl
 from bayesirl.models.rewards import _SoftlyPositive
 
 jax.config.update("jax_enable_x64", True)
 world = bi.envs.GridWorld(12)
 problem, inner = bi.Problem.of(world.simulate(500)[0]), ~world.mdp.terminal
-target = Target(rbirl, problem, problem.actions)
-costs_of = target.compile(jax.vmap(lambda z: -target.sites(z)["reward"][inner]))
+target = Target.of(Call(rbirl, (problem, problem.actions), traced=True))
+costs_of = jax.jit(jax.vmap(lambda z: -target.values(z)["reward"][inner]))
 
 
 def report(name, costs, began, ended, note):
@@ -41,8 +42,7 @@ def report(name, costs, began, ended, note):
 
 
 began, sampler = time.perf_counter(), Sampler(target, TARGET_ACCEPT)
-fisher = Fisher(target, problem)
-sampler.start(fisher.for_nuts(approximate(target, fisher, 0).gaussian, 0), 1, 0)
+sampler.start(nuts_frame(approximate(target, 0), 0), 1, 0)
 costs_of(sampler.run(1).z[0].repeat(2000, 0))
 ended = time.perf_counter()
 chain = sampler.run(2000)
