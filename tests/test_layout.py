@@ -3,6 +3,7 @@
 import ast
 from pathlib import Path
 
+import cloudpickle
 import networkx as nx
 
 import bayesirl
@@ -73,3 +74,9 @@ def test_inference_knows_no_site_name():
     for file in (ROOT / "inference").glob("*.py"):
         nodes = ast.walk(ast.parse(file.read_text(encoding="utf-8")))
         assert not sites & {node.value for node in nodes if isinstance(node, ast.Constant)}, file
+
+
+def test_a_model_that_names_our_packages_can_be_sent_to_a_worker():
+    """lazy_loader makes a package unpicklable if it exports a name that a file in it has too."""
+    packages = [bayesirl, bayesirl.models, bayesirl.inference, bayesirl.envs]
+    assert cloudpickle.loads(cloudpickle.dumps(packages)) == packages

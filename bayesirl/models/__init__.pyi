@@ -1,3 +1,4 @@
+from .both_kinds import joint as joint
 from .board import leaderboard as leaderboard
 from .choices import Choices as Choices
 from .choices import Moves as Moves
@@ -6,7 +7,6 @@ from .demonstrations import birl as birl
 from .demonstrations import gbirl as gbirl
 from .demonstrations import rbirl as rbirl
 from .demonstrations import rbirl_mixture as rbirl_mixture
-from .joint import joint as joint
 from .neural import CNN as CNN
 from .neural import MLP as MLP
 from .neural import GaussianReward as GaussianReward
