@@ -1,5 +1,5 @@
-from .both_kinds import joint as joint
 from .board import leaderboard as leaderboard
+from .both_kinds import joint as joint
 from .choices import Choices as Choices
 from .choices import Moves as Moves
 from .choices import RobustChoices as RobustChoices

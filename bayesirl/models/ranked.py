@@ -413,7 +413,7 @@ class RatedRanked(Ranked):
 
     def posterior_alpha(self, ranks: Array, key: Array) -> tuple[Array, dict[str, Array]]:
         found = self.integrate(ranks, key)
-        kept = {"alpha": found.draw, "reliability": found.reliability}
+        kept = {"rater_alpha": found.draw, "reliability": found.reliability}
         return found.draw[self.slots.rater], kept | {"p_contrary": found.p_contrary}
 
     def sources(self, ranks: Array) -> dict[str, Array]:

@@ -218,7 +218,7 @@ class LeaderboardRun(Run):
         if "raters" not in self.tables:
             return alpha, threshold
         known = find_ids(self.tables["raters"].index, ids)
-        alpha, count = self._thinned("alpha")[:, known], int(np.sum(new := known < 0))
+        alpha, count = self._thinned("rater_alpha")[:, known], int(np.sum(new := known < 0))
         if count:
             keys, beta = jax.random.split(jax.random.key(0), draws), self._thinned("beta")
             each = jax.vmap(lambda key, beta: new_raters(key, reliability.laplace(beta), count))

@@ -17,6 +17,8 @@ def to_format_3(tree: xr.DataTree, info: dict[str, Any], tables: dict[str, pd.Da
     untied(tree["log_likelihood"].to_dataset())
     if info["kind"] == "ranks":
         _rankings(info, tables)
+        if "alpha" in tree["posterior"]:  # ArviZ's sensitivity plots need that name.
+            tree["posterior"] = tree["posterior"].to_dataset().rename(alpha="rater_alpha")
         return
     if info.get("scales"):
         tree["params"] = params_group(info["scales"])

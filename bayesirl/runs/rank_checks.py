@@ -63,7 +63,7 @@ def judged_pairs(
         raters = np.take(rankings.raters or [""] * len(rankings), ranking)
         return known.reindex(raters).fillna(known.mean()).to_numpy()
 
-    alpha, threshold = of_rater("alpha", 1.0), of_rater("rater_threshold", shared_threshold)
+    alpha, threshold = of_rater("rater_alpha", 1.0), of_rater("rater_threshold", shared_threshold)
     lead, noise, unknown = alpha * lead, alpha**2 * noise, alpha**2 * unknown
     nodes, weights = np.polynomial.hermite_e.hermegauss(31)
 

@@ -45,7 +45,7 @@ def rebuilt(
     """See `unknown_prior` for older runs. Their noise is held at its mode."""
     head = {name: array.values for name, array in tree["head"].data_vars.items()}
     sites, likelihood = tree["posterior"].data_vars, info["settings"]["likelihood"]
-    comparisons = Comparisons.of(rankings, "alpha" in sites)
+    comparisons = Comparisons.of(rankings, "rater_alpha" in sites)
     slots, sums = comparisons.layout.slots, network.sums(rankings.episodes, comparisons.spans)
     noise = np.maximum(sums[:, -1], 0)
     variance: Noise | np.ndarray | None = noise if likelihood == "expected" else None

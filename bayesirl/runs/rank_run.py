@@ -295,7 +295,7 @@ class RankRun(Run):
             weights, on_device = draws["weight"].values.T.astype(float), jax.device_put(basis)
             raters = np.take(rankings.raters or [""] * len(rankings), layout.ranking)
             own = "rater_threshold" if "rater_threshold" in draws else "threshold"
-            alphas = _by_ranking(draws, "alpha", raters, 1.0)
+            alphas = _by_ranking(draws, "rater_alpha", raters, 1.0)
             thresholds = _by_ranking(draws, own, raters, rare)
             for weight, threshold, alpha in zip(weights, thresholds, alphas, strict=True):
                 found = one(weight, threshold, alpha, on_device)
