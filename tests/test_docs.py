@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[1]
         "docs/decisions.md",
         "docs/models.md",
         "docs/leaderboard.md",
+        "docs/workflow.md",
     ],
 )
 def test_the_examples_run(page, city, tmp_path, monkeypatch):

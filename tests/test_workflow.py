@@ -50,7 +50,13 @@ def rank_run():
     return bi.fit_ranks(pairs.episodes, pairs, reward="linear", inference="laplace", draws=200)
 
 
-@pytest.mark.parametrize("name", ["own_run", "city_run", "rank_run"])
+@pytest.fixture(scope="module")
+def board_run():
+    pairs = logistic_pairs(episodes_of(np.eye(4)), np.arange(4) / 2, 80, np.random.default_rng(0))
+    return bi.fit_leaderboard(pairs, inference="laplace", draws=100)
+
+
+@pytest.mark.parametrize("name", ["own_run", "city_run", "board_run"])
 def test_arviz_needs_no_arguments(name, request):
     run = request.getfixturevalue(name)
     before = run.tree.copy(deep=True)
@@ -64,16 +70,17 @@ def test_arviz_needs_no_arguments(name, request):
             "draw": 100,
             **tree["observed_data"].sizes,
         }
-    few = [name for name, array in tree["posterior"].data_vars.items() if array.ndim == 2][:1]
+    few = [min(tree["posterior"].data_vars, key=lambda name: tree["posterior"][name].size)]
     with warnings.catch_warnings(action="ignore"):  # ArviZ has advice, and deprecations.
         assert len(az.summary(tree, var_names=few)) and np.isfinite(az.loo(tree).elpd)
         assert stats.kstest(az.loo_pit(tree)[site], "uniform").pvalue > 1e-4
         assert az.psense_summary(tree, var_names=few)["prior"].notna().all()
+        if name == "city_run":  # The manual's examples draw its plots.
+            return
         az.plot_ppc_dist(tree, num_samples=3)
         az.plot_ppc_dist(tree, group="prior_predictive", num_samples=3)
-        if name == "own_run":
-            az.plot_loo_pit(tree)
-            az.plot_psense_dist(tree)
+        az.plot_psense_dist(tree, var_names=few)
+        az.plot_loo_pit(tree)
     plt.close("all")
 
 
@@ -134,6 +141,14 @@ def test_what_cannot_be_drawn_is_left_out(own_run, fault, kept, caplog):
         run.simulate(prior=True)
 
 
+def test_a_flat_prior_has_no_sensitivity(own_run):
+    def flat(y):
+        numpyro.sample("y", dist.Normal(numpyro.sample("mean", dist.Uniform(-9, 9))), obs=y)
+
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        assert not az.psense_summary(own_run.with_model(flat, Y).full_tree(100))["prior"].any()
+
+
 def test_a_check_has_the_tail_of_the_exact_predictive(own_run):
     table = own_run.check({"first": lambda data: data["y"][:2]}, draws=1000)
     tail = stats.norm.sf(abs(Y[:2] - Y.sum() / 40.25), scale=(1 + 1 / 40.25) ** 0.5)
@@ -153,11 +168,12 @@ def test_the_verdict_on_your_own_model_sees_heavy_tails(own_run):
 
 @pytest.mark.parametrize("careless", [0, 30])
 def test_whole_trips_fail_a_model_that_trusts_them_all_only_if_it_should_not(city, careless):
-    network, costs = city[:2]
-    simulator = TripSimulator(network, 1.5 * costs, min_links=2)
+    network = city[0]
+    simulator = TripSimulator(network, min_links=2)
     paths = [simulator.honest(0.05 if i < careless else 1.0) for i in range(200)]
     trips = Trips(network, [*map(str, range(200))], paths)
-    run = bi.fit_routes(network, trips, model="birl", rewards=bi.models.LinkCosts(), draws=100)
+    rewards = bi.models.FeatureCosts(link_sd=0, turn_sd=0)
+    run = bi.fit_routes(network, trips, model="birl", rewards=rewards, draws=100)
     assert run.check()["outside"].any() == bool(careless)
 
 
@@ -190,6 +206,7 @@ def test_loo_takes_trips_with_no_choice():
 
 def test_a_loaded_run_of_rankings_rebuilds_its_model(rank_run, tmp_path):
     assert {"noise_weight", "rater_threshold"} <= set(rank_run.tree["posterior"].data_vars)
+    assert "alpha" not in rank_run.tree["posterior"]  # `plot_psense_dist` needs that name.
     rank_run.save(tmp_path)
     assert not (tmp_path / "predictive.nc").exists()
     ours, theirs = (run.full_tree(draws=20) for run in (bi.load(tmp_path), rank_run))

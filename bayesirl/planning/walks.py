@@ -49,22 +49,25 @@ class Walks:
         return int(np.sum(~self.ended & (self.steps == _cut_at(self.problem))))
 
     def trips(self) -> Trips | Demonstrations:
-        data = self.problem.data
-        if (self.steps < 0).any():
+        data, (moves, steps, place, ended) = (
+            self.problem.data,
+            map(np.asarray, jax.tree.leaves(self)),
+        )
+        if (steps < 0).any():
             raise InputError("a draw gives the trips no finite policy, so they cannot be simulated")
-        moves, ends = self.moves[self.moves >= 0], np.cumsum(self.steps)[:-1]
+        moves, ends = moves[moves >= 0], np.cumsum(steps)[:-1]
         if isinstance(data, Trips):
             links = np.insert(
                 np.append(data.network.to_link, -1)[moves],
                 np.append(0, ends),
                 [p[0] for p in data.paths],
             )
-            paths = np.split(links[links >= 0], np.cumsum(self.steps + 1 - self.ended)[:-1])
+            paths = np.split(links[links >= 0], np.cumsum(steps + 1 - ended)[:-1])
             return Trips(data.network, data.ids, paths, data.drivers)
         states, actions = (np.split(part, ends) for part in np.divmod(moves, data.mdp.n_actions))
         for i, (old, taken) in enumerate(zip(data.states, data.actions, strict=True)):
             if np.size(old) > np.size(taken):
-                states[i] = np.append(states[i], self.place[i])
+                states[i] = np.append(states[i], place[i])
         return replace(data, states=states, actions=actions)
 
 

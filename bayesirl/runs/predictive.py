@@ -16,7 +16,7 @@ from bayesirl.inference.simulate import forward, log_prior, obstacles
 from bayesirl.inference.target import Target
 from bayesirl.planning.walks import Walks
 from bayesirl.progress import progress
-from bayesirl.runs.tree import by_site, group, observed_group
+from bayesirl.runs.tree import by_site, group, observed_group, untied
 
 log = logging.getLogger(__name__)
 
@@ -87,6 +87,8 @@ class Predictive:
             densities = over(lambda target, latent, _: log_prior(target, latent), "log prior")
             batch = {site: dims.get(site, [])[: a.ndim - 2] for site, a in densities.items()}
             found["log_prior"] = group(densities, batch, coords, names)
+            if all((array == array[:1, :1]).all() for array in densities.values()):
+                untied(found["log_prior"])  # A flat prior has no tail for ArviZ to fit.
         new = {}
         if self.no_prior:
             log.warning("the prior's groups are left out, since %s", self.no_prior)
