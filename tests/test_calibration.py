@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,9 @@ import bayesirl as bi
 from bayesirl.experiments.calibration import flag_table, linear_pairs
 from bayesirl.fitting import memory
 from bayesirl.inference import calibrate
+from bayesirl.inference.curvature import DenseCurvature
+from bayesirl.inference.laplace import approximate
+from bayesirl.inference.strategy import Method
 from bayesirl.models import Moves, rbirl
 
 NETWORK = network_of("in:S>A a:A>B b:A>B c:A>B d:B>C e:B>C out:C>E")
@@ -22,33 +26,62 @@ def costs(problem, factor=1):
     return Moves.of(-factor * cost[NETWORK.to_link])
 
 
-def passes(calibration):
+RBIRL = partial(rbirl, rewards=costs)
+
+
+def faults(calibration):
+    """The variables whose intervals are too wide, and those whose ranks are otherwise wrong."""
     table = calibration.summary()
-    simulations = len(calibration.ranks["log_likelihood"])
-    near = abs(table["coverage"] - 0.9) < 3.5 * np.sqrt(0.09 / simulations)
-    return near.all() and table["p_value"].min() > 0.001
+    wide, narrow = table["width_z"] > 3, table["width_z"] < -3
+    return list(table.index[wide]), list(table.index[~wide & (narrow | (table["p_value"] < 1e-3))])
 
 
-@pytest.mark.parametrize("inference", ["laplace", "nuts"])
+def widened(target, seed):
+    found = approximate(target, seed)
+    root = 1.4 * found.gaussian.curvature.unwhiten(np.eye(target.size))
+    wide = found.gaussian._replace(curvature=DenseCurvature(np.linalg.inv(root.T @ root)))
+    return replace(found, gaussian=wide, skews=())
+
+
+def rbirl_by(inference, model=RBIRL, search=None, **options):
+    method = Method(inference, search=search, familiar=True)
+    return faults(calibrate(model, PROBLEM, inference=method, simulations=40, **options))
+
+
+@pytest.mark.parametrize("inference", [None, "nuts"])
 def test_rbirl_is_calibrated(inference):
-    assert passes(
-        calibrate(partial(rbirl, rewards=costs), PROBLEM, inference=inference, simulations=40)
-    )
+    assert rbirl_by(inference) == ([], [])
+
+
+def test_intervals_that_are_too_wide_fail():
+    assert "cost" in rbirl_by("laplace", search=widened)[0]
 
 
 def test_a_broken_likelihood_fails():
-    broken, right = (partial(rbirl, rewards=partial(costs, factor=f)) for f in (3, 1))
-    assert not passes(calibrate(broken, PROBLEM, truth=right, simulations=40))
+    assert rbirl_by("laplace", partial(rbirl, rewards=partial(costs, factor=3)), truth=RBIRL)[1]
+
+
+def test_any_model_is_calibrated_on_all_its_observed_sites():
+    def model(counts, wins, *, prior_sd):
+        rate = numpyro.sample("rate", dist.LogNormal(1.0, prior_sd))
+        numpyro.sample("counts", dist.Poisson(rate), obs=counts)
+        numpyro.sample(
+            "wins", dist.Bernoulli(logits=numpyro.sample("x", dist.Normal(0, 5))), obs=wins
+        )
+
+    found = calibrate(model, np.zeros(5, int), np.zeros(4, int), prior_sd=0.5, simulations=60)
+    assert faults(found) == ([], []) and set(found.ranks) == {"rate", "x", "log_likelihood"}
 
 
 def test_linear_gr_irl_is_calibrated_unless_its_noise_is_dropped():
     model, items = linear_pairs()
+    options = {"inference": Method("laplace", familiar=True), "simulations": 60}
 
     def without_noise(items, ranks=None):
         model(items._replace(variance=None), ranks)
 
-    assert passes(calibrate(model, items, simulations=60))
-    assert not passes(calibrate(without_noise, items, truth=model, simulations=60))
+    assert faults(calibrate(model, items, **options)) == ([], [])
+    assert faults(calibrate(without_noise, items, truth=model, **options))[1]
 
 
 def test_stated_and_observed_shares_are_binned_together():

@@ -46,16 +46,16 @@ def refitter(name: str, run: Run) -> Callable[[list[HeldOut]], Results]:
         method = own(asked["inference"], None, seed)
         return partial(_with_weights, run.model_call(f"refitting {name}"), method)
     run.check_steps(f"refitting {name}")
-    if asked.get("own_rater_prior") and run.call is None:
-        raise InputError(f"{name} had your own prior on raters, which a saved run does not hold")
+    raters = asked["raters"]
+    if asked.get("own_rater_prior"):
+        model: Any = run.model_call(f"refitting {name}").model
+        raters = model.keywords["rater_prior"]
     options = {
         "model": settings["model"],
         "reward": "smooth" if asked["smooth"] else run.network.module.trunk,
         "inference": asked["inference"],
         "preset": settings["preset"],
-        "raters": run.call.model.keywords["rater_prior"]
-        if asked.get("own_rater_prior")
-        else asked["raters"],  # type: ignore[union-attr]
+        "raters": raters,
         "prior_sd": settings["prior_sd"],
         "training": settings["training"] and Training(**settings["training"]),
     }

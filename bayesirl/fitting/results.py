@@ -79,7 +79,7 @@ def run_of(
         target.sites.dims["cost"] = ["link"]
     tree = posterior_tree(posterior, coords, seed, shown_names(target.sites.shapes))
     scales = {name: v for name, v in target.params.items() if isinstance(v, np.ndarray | Array)}
-    info = {
+    info: dict[str, Any] = {
         "settings": settings,
         "seed": seed,
         "scales": {n: v for n, v in scales.items() if v.size <= 100},
@@ -174,7 +174,10 @@ def _terms(target: Target, tree: xr.DataTree) -> dict[str, pd.DataFrame]:
         values, term = observed[site].values, np.arange(size)
         whole = values.shape[: len(dims)] == terms.shape[2:] or not size
         values = values.reshape(size, -1) if whole else np.full((size, 1), values.sum())
-        parts = {"term": term.repeat(values.shape[1]), "value": values.astype(np.float32).ravel()}
+        parts: dict[str, Any] = {
+            "term": term.repeat(values.shape[1]),
+            "value": values.astype(np.float32).ravel(),
+        }
         grids = np.meshgrid(*(terms[dim].values for dim in dims), indexing="ij")
         units = {str(dim): grid.ravel() for dim, grid in zip(dims, grids, strict=True)}
         tables[site] = term_table(term, parts["term"], parts, units)

@@ -156,7 +156,7 @@ def _one_chain(attempt: Attempt, seed: int) -> np.ndarray:
 
 
 def _quantities(target: Target, z: Array) -> dict[str, Array]:
-    def one(z: Array) -> dict[str, Array]:
+    def one(z: Array) -> dict[str, Any]:
         fit = sum(seen.log_likelihood() for seen in target.observations(z).values())
         return target.values(z) | {"log_likelihood": fit}
 

@@ -98,7 +98,7 @@ def _gradients(target: Target, centre: Array, offset: Array) -> tuple[Array, Arr
     def distributions(z: Array) -> list[Any]:
         return [one.distribution for one in target.observations(z).values()]
 
-    def potential(each: list[Any]) -> Array:
+    def potential(each: list[Any]) -> Any:
         pairs = zip(each, target.observations(centre).values(), strict=True)
         return -sum(one.log_prob(seen.value).sum() for one, seen in pairs)
 

@@ -182,7 +182,7 @@ def _information(target: Target, z: Array) -> list[Callable[[], sparse.csr_array
 
 
 def _generic_gradient(target: Target, z: Array) -> Array:
-    def potential(z: Array) -> Array:
+    def potential(z: Array) -> Any:
         found = target.observations(z).items()
         return -sum(one.log_likelihood() for n, one in found if n not in target.sites.informed)
 

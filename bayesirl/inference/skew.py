@@ -22,14 +22,14 @@ class Skew(NamedTuple):
     """In offsets from the Gaussian's centre.
 
     Attributes:
-        index: The parameter.
+        parameter: Its place in the vector.
         sd: Its sd under the Gaussian.
         slope: [parameters], the Gaussian's regression of every parameter on it.
         ridge: [knots, parameters], their means given some values of it, in rising order.
         potential: [knots], the negative log of its marginal density at those.
     """
 
-    index: int
+    parameter: int
     sd: float
     slope: np.ndarray
     ridge: np.ndarray
@@ -37,7 +37,7 @@ class Skew(NamedTuple):
 
     def shift(self, offsets: np.ndarray) -> np.ndarray:
         """What moves draws [n, parameters] to the same quantile of the marginal, on the ridge."""
-        knots, own = self.ridge[:, self.index], offsets[:, self.index]
+        knots, own = self.ridge[:, self.parameter], offsets[:, self.parameter]
         # Beyond its ends, the potential and the ridge go on straight.
         grid = np.linspace(knots[0] - 3 * self.sd, knots[-1] + 3 * self.sd, 1000)
         curve, inside = interpolate.CubicSpline(knots, self.potential), grid.clip(*knots[[0, -1]])
@@ -55,7 +55,7 @@ def skew_of(
     averaged: Callable[[np.ndarray, np.ndarray], tuple[float, np.ndarray]],
     gaussian: Gaussian,
     offsets: np.ndarray,
-    index: int,
+    parameter: int,
 ) -> Skew | None:
     """The marginal from the evidence lower bound of the rest, given each value of the parameter.
 
@@ -64,18 +64,18 @@ def skew_of(
         offsets: Draws of the Gaussian about zero.
     """
     centre, curvature = gaussian
-    covariance = curvature.solve(np.eye(1, len(centre), index))[0]
-    sd, slope = covariance[index] ** 0.5, covariance / covariance[index]
+    covariance = curvature.solve(np.eye(1, len(centre), parameter))[0]
+    sd, slope = covariance[parameter] ** 0.5, covariance / covariance[parameter]
     if not sd > LEAST_SD:
         return None
-    given = offsets - np.outer(offsets[:, index], slope)
+    given = offsets - np.outer(offsets[:, parameter], slope)
 
     def settle(offset: np.ndarray) -> tuple[float, np.ndarray]:
         """Newton's method with the parameter held, and its steps halved where they overshoot."""
         value, gradient = averaged(centre + offset, given)
         for _ in range(NEWTON_STEPS):
             step = curvature.solve(gradient[None])[0]
-            step -= slope * step[index]
+            step -= slope * step[parameter]
             if gradient @ step < 0.05:
                 break
             other, after = averaged(centre + offset - step, given)
@@ -100,5 +100,7 @@ def skew_of(
             last, stride = offset, offset - last
             if value > min(height for height, _ in points) + DEPTH:
                 break
-    potential, ridge = map(np.array, zip(*sorted(points, key=lambda p: p[1][index]), strict=True))
-    return Skew(index, sd, slope, ridge, potential)
+    potential, ridge = map(
+        np.array, zip(*sorted(points, key=lambda p: p[1][parameter]), strict=True)
+    )
+    return Skew(parameter, sd, slope, ridge, potential)

@@ -101,7 +101,9 @@ class Target:
         if not self.call.traced:
             return self.call.args
         leaves, structure = jax.tree.flatten(self.call.args)
-        return structure.unflatten((dict(enumerate(leaves)) | self.inputs.arrays).values())
+        return jax.tree.unflatten(
+            structure, (dict(enumerate(leaves)) | self.inputs.arrays).values()
+        )
 
     def with_inputs(self, **changes: Any) -> "Target":
         return replace(self, inputs=self.inputs._replace(**changes))

@@ -39,7 +39,7 @@ def kept(choices: Choices, model: str) -> dict[str, Array]:
     elif isinstance(choices, RobustChoices):
         found["prior"] = Tabulated.of(choices.prior).table
     elif jnp.ndim(choices.alpha):
-        found["prior"] = Tabulated.like(choices.alpha).table
+        found["prior"] = Tabulated.like(jnp.asarray(choices.alpha)).table
     else:
         found["alpha"] = choices.alpha
     return jax.tree.map(jnp.asarray, found)
@@ -90,12 +90,14 @@ class Scorer:
         if self.kind:
             bases = dict.fromkeys([self.kind, type(choices)])
             choices.__class__ = type(self.kind.__name__, tuple(bases), {})
-            vars(choices).update({name: values[f"own_{name}"] for name in _own(self.kind, "data")})
+            for name in _own(self.kind, "data"):
+                setattr(choices, name, values[f"own_{name}"])
         return choices
 
     def score(self, problem: Problem) -> pd.DataFrame:
         """`steps`, `log_prob`, `reliability` and `p_anomalous` for each trip."""
-        one = jax.jit(lambda draw: self.choices(problem, draw).scores(problem.actions, self.eta))
+        actions = jnp.asarray(problem.actions)
+        one = jax.jit(lambda draw: self.choices(problem, draw).scores(actions, self.eta))
         with jax.enable_x64():
             return mean_scores(problem, map(one, self.each()), self.draws.sizes["sample"])
 
