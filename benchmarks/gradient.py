@@ -18,7 +18,9 @@ folder = Path(sys.argv[1])
 network = bi.read_network(folder / "links.csv", nodes=folder / "nodes.csv")
 trips = bi.read_trips(folder / "train_10000.csv", network)
 problem, plain = (bi.Problem.of(trips, compiled=compiled) for compiled in (True, False))
-fast, slow = (Target.of(Call(bi.models.rbirl, (p, p.actions), True)) for p in (problem, plain))
+fast, slow = (
+    Target.of(Call(bi.models.rbirl, (p, p.actions), traced=True)) for p in (problem, plain)
+)
 z = find_mode(fast, rounds=1).z
 points = z + curvature_at(fast, z).sample(np.random.default_rng(0), 40)
 moves = fast.jit(lambda target, z: target.observations(z)["actions"].distribution.moves)(z)
