@@ -69,8 +69,7 @@ def coverage(items=30, votes=1500, raters=20, repeats=30):
 
 
 def held_out(train, test):
-    for raters in True, False:
-        print(f"{raters=}", bi.fit_leaderboard(train, raters=raters).evaluate(None, test))
+    print(bi.fit_leaderboard(train).evaluate(None, test))
 
 
 if __name__ == "__main__":

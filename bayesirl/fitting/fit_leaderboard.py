@@ -138,8 +138,8 @@ def _items(rankings: Rankings, flat: bool) -> pd.DataFrame:
     if flat and count > 1:
         raise InputError(
             "a flat prior gives no finite scores here, because no chain of wins and ties leads "
-            f"both to and from {votes.named(ids[part != np.bincount(part).argmax()])}; leave out "
-            "--prior-sd, or give a finite one"
+            f"both ways between the rest and {votes.named(ids[part != np.bincount(part).argmax()])}"
+            "; leave out --prior-sd, or give a finite one"
         )
     group = csgraph.connected_components(not_beaten, directed=False)[1]
     by_size = np.argsort(np.argsort(-np.bincount(group), kind="stable"))
