@@ -40,7 +40,7 @@ def widened(target, seed):
     found = approximate(target, seed)
     root = 1.4 * found.gaussian.curvature.unwhiten(np.eye(target.size))
     wide = found.gaussian._replace(curvature=DenseCurvature(np.linalg.inv(root.T @ root)))
-    return replace(found, gaussian=wide, skews=())
+    return replace(found, gaussian=wide, probes=None)
 
 
 def rbirl_by(inference, model=RBIRL, search=None, **options):

@@ -21,9 +21,8 @@ from bayesirl.fitting.preferences import raters as votes
 from bayesirl.fitting.preferences.board_search import board_method, raters_at
 from bayesirl.forking import exclusive
 from bayesirl.inference.information import DENSE_LIMIT
-from bayesirl.inference.laplace import Approximation
 from bayesirl.inference.posterior import Posterior
-from bayesirl.inference.strategy import Method, infer
+from bayesirl.inference.strategy import infer
 from bayesirl.inference.target import Target
 from bayesirl.models.comparisons import Comparisons
 from bayesirl.runs import rank_checks, ranking_tables
@@ -85,7 +84,7 @@ def fit_leaderboard(
         if method.draws is None and len(rankings) > MANY_VOTES and inference != "nuts":
             draws = min(draws, FEWER_DRAWS)
         _check_memory(comparisons, target, draws)
-        posterior = _centred(target, replace(method, draws=draws))
+        posterior = _centred(infer(target, replace(method, draws=draws)))
         small = posterior.z[..., 0].size * len(rankings) <= MOST_TERMS
         tree = posterior_tree(posterior, comparisons.coords, seed, pointwise=small)
         found = raters_at(posterior.target, posterior.z.mean((0, 1))) if len(rated) else None
@@ -170,18 +169,11 @@ def _check_memory(comparisons: Comparisons, target: Target, draws: int) -> None:
     )
 
 
-def _centred(target: Target, method: Method) -> Posterior:
+def _centred(posterior: Posterior) -> Posterior:
     """A Gaussian's draws are given its own mean, so that scores have no Monte Carlo error."""
-    searched: list[Approximation] = []
-
-    def search(target: Target, seed: int) -> Approximation:
-        searched.append(method.search(target, seed))  # type: ignore[misc]
-        return searched[-1]
-
-    posterior = infer(target, replace(method, search=search))
-    if posterior.method == "nuts" or searched[-1].skews:
+    if posterior.gaussian is None:
         return posterior
-    return replace(posterior, z=posterior.z - posterior.z.mean(1) + searched[-1].gaussian.centre)
+    return replace(posterior, z=posterior.z - posterior.z.mean(1) + posterior.gaussian.centre)
 
 
 def _raters(tree: xr.DataTree, comparisons: Comparisons, weights: Any) -> pd.DataFrame:

@@ -41,7 +41,6 @@ class Approximation:
 
     Attributes:
         probes: Around its centre, if the search left any. They test it at no further cost.
-        skews: Marginals that take the place of the Gaussian's own.
     """
 
     target: Target
@@ -49,13 +48,13 @@ class Approximation:
     problems: list[str]
     diagnostics: dict[str, Any]
     probes: Probes | None = None
-    skews: tuple[Skew, ...] = ()
 
     def sample(self, method: str, draws: int, seed: int) -> Posterior:
         """Independent draws, as one chain: an R̂ across several would pass whatever went wrong."""
-        z = self.gaussian.sample(np.random.default_rng([seed, 1]), draws)
-        z += sum(skew.shift(z - self.gaussian.centre) for skew in self.skews)
-        return Posterior(self.target, method, z[None], self.problems, self.diagnostics)
+        z, skews = self.gaussian.sample(np.random.default_rng([seed, 1]), draws), _skews(self)
+        z += sum(skew.shift(z - self.gaussian.centre) for skew in skews)
+        exact = None if skews else self.gaussian
+        return Posterior(self.target, method, z[None], self.problems, self.diagnostics, {}, exact)
 
 
 def approximate(
@@ -66,7 +65,7 @@ def approximate(
     diagnostics = {"rounds": len(mode.log_density), "log_density": mode.log_density[-1]}
     problems = [] if mode.converged else ["the search for the mode was still climbing at its end"]
     found = Approximation(mode.target, gaussian_at(mode.target, mode.z), problems, diagnostics)
-    return found if at_mode else skewed(recentred(found, seed))
+    return found if at_mode else recentred(found, seed)
 
 
 def gaussian_at(target: Target, z: np.ndarray) -> Gaussian:
@@ -112,12 +111,12 @@ def recentred(found: Approximation, seed: int) -> Approximation:
     )
 
 
-def skewed(found: Approximation) -> Approximation:
-    """With a `Skew` for each of the `hidden_sites` that is one number."""
+def _skews(found: Approximation) -> list[Skew]:
+    """For each of the `hidden_sites` that is one number."""
     target, gaussian = found.target, found.gaussian
     large = target.size > DENSE_LIMIT or target.sites.observations > SKEW_OBSERVATIONS
     if large or found.probes is None:
-        return found
+        return []
 
     def averaged(z: np.ndarray, offsets: np.ndarray) -> tuple[float, np.ndarray]:
         probes = Probes.around(target.value_and_grad, z, offsets)
@@ -126,4 +125,4 @@ def skewed(found: Approximation) -> Approximation:
     sites = (target.sites.positions[name] for name in hidden_sites(target, gaussian.centre))
     offsets = found.probes.offsets[: 2 * SKEW_PAIRS]
     skews = (skew_of(averaged, gaussian, offsets, at.item()) for at in sites if len(at) == 1)
-    return replace(found, skews=tuple(skew for skew in skews if skew))
+    return [skew for skew in skews if skew]

@@ -34,6 +34,7 @@ class Posterior:
         problems: Each failed diagnostic, in words. A fit has converged if there are none.
         diagnostics: The figures behind that verdict.
         statistics: NUTS's, [chain, draw].
+        gaussian: What the draws are from, if they are from one.
     """
 
     target: Target
@@ -42,6 +43,7 @@ class Posterior:
     problems: list[str]
     diagnostics: dict[str, Any]
     statistics: dict[str, np.ndarray] = field(default_factory=dict)
+    gaussian: Gaussian | None = None
 
     def thinned(self, draws: int) -> np.ndarray:
         """[n, parameters], about this many draws from all the chains."""

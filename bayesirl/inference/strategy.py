@@ -17,6 +17,7 @@ from bayesirl.inference.information import DENSE_LIMIT, TooLarge, curvature_for_
 from bayesirl.inference.laplace import Approximation
 from bayesirl.inference.params import DRAWS, Params, free_params
 from bayesirl.inference.posterior import CHAINS, Posterior, from_nuts
+from bayesirl.inference.refine import refined
 from bayesirl.inference.starts import starting_points
 from bayesirl.inference.svi import from_guide
 from bayesirl.inference.target import Target
@@ -113,8 +114,7 @@ def _search(method: Method) -> Callable[[Target, int], Approximation]:
 
 def try_gaussian(target: Target, method: Method) -> Attempt:
     if method.familiar:
-        found = _search(method)(target, method.seed)
-        fault = misfit(found)
+        found, fault = _tested(target, method)
         return Attempt(target, found, not fault and not (found.probes and found.problems), fault)
 
     target, starts = starting_points(target, method.seed)
@@ -122,7 +122,7 @@ def try_gaussian(target: Target, method: Method) -> Attempt:
     with np.errstate(all="ignore"):
         try:
             fitted, settled = params.maximise(target) if params else (target, True)
-            found = _search(method)(fitted, method.seed)
+            found, unfit = _tested(fitted, method)
             close, fault, rival = examine(found, starts, method.seed)
         except TooLarge as error:
             return Attempt(target, None, False, str(error), starts, params)
@@ -134,14 +134,23 @@ def try_gaussian(target: Target, method: Method) -> Attempt:
         found = replace(found, problems=[*found.problems, _unsettled(params)])
     if rival is not None:
         starts = np.array([found.gaussian.centre, rival] * (CHAINS // 2))
-    close = close and not (found.problems or misfit(found))
-    return Attempt(target, found, close, fault or misfit(found), starts if fault else None, params)
+    close = close and not (found.problems or unfit)
+    return Attempt(target, found, close, fault or unfit, starts if fault else None, params)
+
+
+def _tested(target: Target, method: Method) -> tuple[Approximation, str]:
+    """The search's Gaussian, refined if its probes show a fault; and any fault that is left."""
+    found = _search(method)(target, method.seed)
+    if fault := misfit(found):
+        found, mended = refined(found)
+        fault = misfit(found) if mended else fault
+    return found, fault
 
 
 def nuts_frame(found: Approximation, seed: int) -> Gaussian:
     """The Gaussian that whitens the posterior for NUTS."""
     centre = found.gaussian.centre
-    if not found.target.sites.informed:
+    if not found.target.sites.informed or "refinements" in found.diagnostics:
         return found.gaussian
     return Gaussian(
         centre, curvature_for_nuts(found.target, centre, found.gaussian.offsets(seed, 4))

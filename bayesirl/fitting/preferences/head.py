@@ -47,12 +47,12 @@ def infer(layer: LastLayer, mode: Mode, inference: str | None, draws: int, seed:
     )
     method = strategy.Method(inference, draws, seed, search=lambda *_: found, familiar=True)
     posterior = strategy.infer(hessian.target, method)
-    if posterior.method == "nuts":
+    if posterior.gaussian is None:
         sampled = posterior.z[..., weights].reshape(-1, weights.sum())
         mean, covariance = sampled.mean(0), np.atleast_2d(np.cov(sampled.T))
     else:
-        root = gaussian.curvature.unwhiten(np.eye(len(weights)))[:, weights]
-        mean, covariance = mode.z[weights], root.T @ root
+        root = posterior.gaussian.curvature.unwhiten(np.eye(len(weights)))[:, weights]
+        mean, covariance = posterior.gaussian.centre[weights], root.T @ root
     estimate = Estimate(mode.items, posterior, mean, covariance)
     if layer.rankings.label is None or (layer.rankings.weights == 1).all():
         return estimate

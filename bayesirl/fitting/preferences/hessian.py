@@ -14,7 +14,8 @@ from bayesirl.models.preferences import Noise
 from bayesirl.models.rank_information import STEP, SlotDerivatives, fields, likelihood
 from bayesirl.models.ranked import Ranked, RatedRanked, Raters
 
-OPPOSITE_DRAWS = 24
+# Pairs of them. Where they only test the Gaussian, fewer do beyond this many slots.
+OPPOSITE_DRAWS, QUICK = 24, 2000
 MEASURED_RATERS = 10
 
 
@@ -135,7 +136,8 @@ class LastLayerHessian:
             Gaussian(z, self._with_unknown_alpha(z, known)),
         )
         moved = [positions[name].item() for name in ("threshold", "beta") if name in positions]
-        offsets = at_mode.offsets(0, OPPOSITE_DRAWS if moved else FEWEST_PAIRS)
+        quick = self.target.sites.observations < QUICK
+        offsets = at_mode.offsets(0, OPPOSITE_DRAWS if moved or quick else FEWEST_PAIRS)
         probes, centre = Probes.around(self.value_and_grad, z, offsets), z.copy()
         # Where some draws fit very badly, so long a step would be far outside the quadratic.
         sd = offsets[:, moved].std(0)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesirl.inference.laplace import Approximation, gaussian_at, recentred, skewed
+from bayesirl.inference.laplace import Approximation, gaussian_at, recentred
 from bayesirl.inference.mode import find_mode
 from bayesirl.inference.paper.em import EM, run_em
 from bayesirl.inference.target import Target
@@ -26,7 +26,7 @@ class EMSearch:
         estimate = run_em(target, start, self.settings, seed)
         self.history, gaussian = estimate.history, gaussian_at(target, estimate.z)
         found = Approximation(target, gaussian, estimate.problems, estimate.diagnostics)
-        return skewed(recentred(found, seed)) if self.settings.exact else found
+        return recentred(found, seed) if self.settings.exact else found
 
 
 def _from_birl(target: Target) -> tuple[Target, np.ndarray]:
