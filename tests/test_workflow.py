@@ -119,7 +119,6 @@ class Silent(dist.Normal):
 @pytest.mark.parametrize(
     ("fault", "kept"),
     [
-        ("is a factor", {"posterior_predictive", "log_prior"}),
         ("is improper", {"posterior_predictive", "log_prior"}),
         ("is scaled or masked", {"posterior_predictive", "log_prior"}),
         ("'y' cannot be sampled", {"prior", "log_prior"}),
@@ -130,8 +129,6 @@ def test_what_cannot_be_drawn_is_left_out(own_run, fault, kept, caplog):
         prior = dist.Normal(0.0, 2.0).mask("masked" not in fault)
         flat = dist.ImproperUniform(dist.constraints.real, (), ())
         mean = numpyro.sample("mean", flat if "improper" in fault else prior)
-        if "factor" in fault:
-            numpyro.factor("pull", -(mean**2))
         with numpyro.plate("row", len(y)):
             numpyro.sample("y", (Silent if "'y'" in fault else dist.Normal)(mean, 1.0), obs=y)
 
@@ -139,6 +136,23 @@ def test_what_cannot_be_drawn_is_left_out(own_run, fault, kept, caplog):
     assert ADDED & set(run.full_tree(draws=20).children) == kept and fault in caplog.text
     with pytest.raises(bi.InputError, match=fault):
         run.simulate(prior=True)
+
+
+def test_a_prior_with_a_factor_is_sampled_with_it():
+    def model(y):
+        mean = numpyro.sample("mean", dist.Normal(0.0, 2.0))
+        numpyro.factor("pull", -((mean - 3) ** 2) / 8)
+        numpyro.sample("y", dist.Normal(mean, 1.0), obs=y)
+
+    tree = bi.fit(model, Y).full_tree()
+    for draws, sd in (
+        (tree["prior"]["mean"], 2**0.5),
+        (tree["prior_predictive"]["y"][..., 0], 3**0.5),
+    ):
+        # NUTS's draws are worth at least 400 independent ones.
+        assert (
+            abs(draws.mean() - 1.5) < 4 * sd / 400**0.5 and abs(draws.std() / sd - 1) < 4 / 800**0.5
+        )
 
 
 def test_a_flat_prior_has_no_sensitivity(own_run):

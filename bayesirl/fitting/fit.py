@@ -71,7 +71,7 @@ def fit_call(
     """`fit`, with `settings` to record, and a `check` of the model before the search begins."""
     function = getattr(call.model, "func", call.model)
     name = getattr(function, "__name__", type(function).__name__)
-    settings = settings or {"model": f"{name}()"}
+    settings = settings or {"model": f"{name}()", "function": name}
     settings["asked"] = {"inference": method.inference}
     with tracing(own=not method.familiar):
         target = Target.of(call)

@@ -2,17 +2,19 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 import numpy as np
 import xarray as xr
 from jax import Array
+from numpyro import handlers
 
 from bayesirl.errors import InputError
 from bayesirl.inference.draws import over_draws
 from bayesirl.inference.simulate import forward, log_prior, obstacles
+from bayesirl.inference.strategy import NUTS_DRAWS, Method, infer
 from bayesirl.inference.target import Target
 from bayesirl.planning.walks import Walks
 from bayesirl.progress import progress
@@ -33,12 +35,30 @@ class Predictive:
     def __init__(self, target: Target, latent: Latent, seed: int, unknown_prior: str = "") -> None:
         self.target, self.latent, self.seed = target, latent, seed
         self.unknown_prior, (prior, self.stuck, self.weighted) = unknown_prior, obstacles(target)
-        self.no_prior = unknown_prior or "; ".join(prior.values())
+        self._not_forwards = "; ".join(prior.values())
         self.sites = [site for site in target.sites.observed if site not in self.stuck]
+
+    @cached_property
+    def _prior(self) -> tuple[Latent, str]:
+        """The latent values to fix for each draw of the prior, or why there can be none.
+
+        A draw forwards fixes none. A prior with factors is sampled as a posterior is.
+        """
+        target, size = self.target, len(self.latent)
+        if self.unknown_prior or not (self._not_forwards and target.sites.factors):
+            return [{}] * size, self.unknown_prior or self._not_forwards
+        model = handlers.substitute(target.call.model, target.params)
+        hidden = handlers.block(model, hide=[*target.sites.observed, *target.params])
+        fixed = Target.of(target.call._replace(model=hidden))
+        found = infer(fixed, Method("nuts", max(size, NUTS_DRAWS), self.seed))
+        if found.problems:
+            return [], f"{self._not_forwards}, and NUTS does not converge on the prior"
+        draws = jax.device_get([*map(fixed.jit(Target.values), found.thinned(size)[:size])])
+        return [{site: draw[site] for site in target.sites.positions} for draw in draws], ""
 
     def replications(self, draws: int, prior: bool) -> Iterator[dict[str, Any]]:
         """New data for each observed site, from posterior draws in a random order or the prior."""
-        if why := (prior and self.no_prior) or "; ".join(self.stuck.values()):
+        if why := (prior and self._prior[1]) or "; ".join(self.stuck.values()):
             raise InputError(f"this model cannot be simulated: {why}")
         if not self.sites:
             raise InputError("this model has no observed site to simulate")
@@ -51,7 +71,7 @@ class Predictive:
         cut = total = 0
         with progress("simulating", draws, "draw") as bar:
             for draw, row in enumerate(order):
-                found = self.target.jit(data)({} if prior else self.latent[row], draw)
+                found = self.target.jit(data)((self._prior[0] if prior else self.latent)[row], draw)
                 for walks in (found := jax.device_get(found)).values():
                     if isinstance(walks, Walks):
                         cut, total = cut + walks.cut, total + len(walks.steps)
@@ -72,8 +92,9 @@ class Predictive:
 
         def over(function: Any, description: str, prior: bool = False) -> Any:
             compiled, rows = target.jit(function), np.arange(len(self.latent)).reshape(*shape, 1)
+            given = self._prior[0] if prior else self.latent
             return over_draws(
-                lambda row: compiled({} if prior else self.latent[row[0]], row[0]),
+                lambda row: compiled(given[row[0]], row[0]),
                 rows,
                 description,
             )
@@ -90,8 +111,8 @@ class Predictive:
             if all((array == array[:1, :1]).all() for array in densities.values()):
                 untied(found["log_prior"])  # A flat prior has no tail for ArviZ to fit.
         new = {}
-        if self.no_prior:
-            log.warning("the prior's groups are left out, since %s", self.no_prior)
+        if why := self._prior[1]:
+            log.warning("the prior's groups are left out, since %s", why)
         else:
             values, new["prior_predictive"] = over(partial(simulated, True), "prior", True)
             found["prior"] = group(values, dims, coords, names)

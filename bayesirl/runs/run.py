@@ -24,12 +24,12 @@ import xarray as xr
 from bayesirl.compiling import tracing
 from bayesirl.data.rankings import Rankings
 from bayesirl.data.tables import write_table
-from bayesirl.errors import ConvergenceWarning, InputError, check_choice, check_sampling
+from bayesirl.errors import ConvergenceWarning, InputError, check_sampling
 from bayesirl.forking import exclusive
 from bayesirl.inference.posterior import Posterior
 from bayesirl.inference.target import Call, Target
 from bayesirl.models.comparisons import Comparisons
-from bayesirl.runs import checks, effects, folder, verdict
+from bayesirl.runs import checks, effects, folder, summaries, verdict
 from bayesirl.runs.contents import NEEDS
 from bayesirl.runs.data_sets import DataSets
 from bayesirl.runs.migrations import to_format_3
@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 PACKAGE = Path(__file__).parents[1]
 PACKAGES = "bayesirl", "jax", "numpyro", "numpy", "arviz-stats"
-# A folder keeps what `full_tree` adds if that needs the user's code, and the posterior and the
+# A folder keeps what `full_tree` adds for a model of the user's, if the posterior and the
 # log-likelihood have no more numbers than this.
 MOST_KEPT = 1_000_000
 
@@ -179,12 +179,17 @@ class Run(ABC):
         """Whether any of its model is the user's own, so that a folder cannot rebuild it."""
         return False
 
+    @property
+    def _own_model(self) -> bool:
+        """Whether it is all the user's, and not a built-in one with a part of theirs."""
+        return "function" in self.info["settings"]
+
     @exclusive
     def full_tree(self, draws: int | None = None, seed: int = 0) -> xr.DataTree:
         """A copy of `tree` with `prior`, `prior_predictive`, `posterior_predictive`, `log_prior`.
 
-        Whatever cannot be drawn forwards is left out, with a warning that says why: the prior if
-        it has a factor or is improper, and a site whose distribution has no `sample`.
+        Whatever cannot be drawn is left out, with a warning that says why: the prior if it is
+        improper, and a site whose distribution has no `sample`.
 
         Args:
             draws: Thin every group to about this many. By default all are kept.
@@ -264,7 +269,7 @@ class Run(ABC):
     def _to_keep(self) -> xr.DataTree | None:
         fitted = (self.tree[name] for name in ("posterior", "log_likelihood") if name in self.tree)
         size = sum(array.size for node in fitted for array in node.data_vars.values())
-        if self.kept is not None or self.call is None or not self.needs_code or size > MOST_KEPT:
+        if self.kept is not None or self.call is None or not self._own_model or size > MOST_KEPT:
             return self.kept
         try:
             return self._added(0)
@@ -278,31 +283,10 @@ class Run(ABC):
 
     def summary(self, variable: str | None = None) -> pd.DataFrame:
         """The posterior mean, sd and central 90% interval of each element of a variable, or all."""
-        if variable is None:
-            names = map(str, self.tree["posterior"].data_vars)
-            return pd.concat([self._labelled_summary(name) for name in names]).rename_axis(
-                "variable"
-            )
-        check_choice("the variable", variable, list(self.tree["posterior"].data_vars))
-        values, over = self.tree["posterior"][variable].astype(float), ["chain", "draw"]
-        lower, upper = (
-            values.quantile(p, over, skipna=False).drop_vars("quantile") for p in (0.05, 0.95)
+        posterior = self.tree["posterior"].to_dataset()
+        return (
+            summaries.of_all(posterior) if variable is None else summaries.of(posterior, variable)
         )
-        columns = {
-            "mean": values.mean(over),
-            "sd": values.std(over),
-            "lower": lower,
-            "upper": upper,
-        }
-        table = xr.Dataset(columns)
-        return (table if table.dims else table.expand_dims(name=[variable])).to_dataframe()
-
-    def _labelled_summary(self, name: str) -> pd.DataFrame:
-        table = self.summary(name)
-        if self.tree["posterior"][name].ndim == 2:
-            return table
-        labels = table.index.to_frame().astype("str").to_numpy()
-        return table.set_axis([f"{name}[{', '.join(label)}]" for label in labels])
 
     @property
     def effects(self) -> pd.DataFrame:
