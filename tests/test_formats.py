@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import bayesirl as bi
+from bayesirl.runs.migrations import to_format_3
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -18,7 +19,12 @@ SAVED = Path(__file__).parent / "saved"
 )
 def test_a_released_run_opens_and_scores_as_it_did(folder, tmp_path):
     run = bi.load(folder)
-    if folder.name == "ranks":
+    if folder.name == "model":
+        found, expected = run.summary(), pd.read_csv(folder / "summary.csv", index_col=0)
+        assert "prior_predictive" in run.full_tree()
+    elif folder.name == "leaderboard":
+        found, expected = run.board, pd.read_csv(folder / "leaderboard.csv", index_col=0)
+    elif folder.name == "ranks":
         episodes = pd.DataFrame({"episode": list("abc"), "x": [1.0, 0.0, -2.0]})
         found, expected = run.score(episodes), pd.read_csv(folder / "episodes.csv", index_col=0)
     else:
@@ -27,6 +33,23 @@ def test_a_released_run_opens_and_scores_as_it_did(folder, tmp_path):
     np.testing.assert_allclose(found[expected.columns].astype(float), expected, atol=1e-4)
     run.save(tmp_path)
     assert {file.name for file in folder.iterdir()} <= {file.name for file in tmp_path.iterdir()}
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_rankings_that_were_kept_as_text_become_structure(number):
+    run = bi.load(SAVED / f"format-{number}/ranks")
+    texts = run.tables["rankings"]["order"]
+    assert [*map(run.rankings.describe, range(len(texts)))] == list(texts)
+
+
+def test_an_id_may_hold_the_signs_that_joined_them():
+    tables = {
+        "episodes": pd.DataFrame(index=["x = 1", "b", "c > d"]),
+        "rankings": pd.DataFrame({"order": ["c > d > x = 1 = b"]}, ["0"]),
+    }
+    info = {"kind": "ranks", "settings": {"inference": "laplace", "reward": "linear"}}
+    to_format_3(bi.load(SAVED / "format-1/ranks").tree, info, tables)
+    assert tables["items"][["episode", "rank"]].values.tolist() == [[2, 1], [0, 2], [1, 2]]
 
 
 def test_a_run_of_an_earlier_format_can_be_overwritten(tmp_path):

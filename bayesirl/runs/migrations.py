@@ -13,7 +13,9 @@ from bayesirl.runs.trip_model import PRIORS
 
 def to_format_3(tree: xr.DataTree, info: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
     settings = info["settings"]
-    settings["asked"] = {"inference": settings["inference"]}
+    settings["asked"] = {
+        "inference": None if settings["inference"] == "laplace" else settings["inference"]
+    }
     untied(tree["log_likelihood"].to_dataset())
     if info["kind"] == "ranks":
         _rankings(info, tables)

@@ -11,7 +11,7 @@ from bayesirl.fitting.preferences.last_layer import LastLayer, Mode
 from bayesirl.inference import strategy
 from bayesirl.inference.curvature import DenseCurvature
 from bayesirl.inference.laplace import Approximation
-from bayesirl.inference.posterior import Posterior
+from bayesirl.inference.posterior import LEAST_ESS, Posterior
 from bayesirl.models.preferences import Items, Noise
 from bayesirl.runs.tree import posterior_tree
 
@@ -50,6 +50,9 @@ def infer(layer: LastLayer, mode: Mode, inference: str | None, draws: int, seed:
     if posterior.gaussian is None:
         sampled = posterior.z[..., weights].reshape(-1, weights.sum())
         mean, covariance = sampled.mean(0), np.atleast_2d(np.cov(sampled.T))
+        # Where the draws cannot tell their mean from the mode, the mode has no Monte Carlo error.
+        error = np.sqrt(np.diag(covariance) / LEAST_ESS)
+        mean = mode.z[weights] if (abs(mean - mode.z[weights]) < 3 * error).all() else mean
     else:
         root = posterior.gaussian.curvature.unwhiten(np.eye(len(weights)))[:, weights]
         mean, covariance = posterior.gaussian.centre[weights], root.T @ root
