@@ -127,6 +127,27 @@ def test_folds_by_driver_hold_out_whole_drivers(tmp_path):
     assert (by_driver < by_trip - 3).all()
 
 
+@pytest.mark.parametrize("per", ["action", "trip", "driver"])
+def test_a_trip_that_is_held_out_is_as_if_it_were_absent(per, x64):
+    trips = Trips(NETWORK, TRIPS.ids, TRIPS.paths, [f"d{i % 4}" for i in range(30)])
+    kept = np.arange(30) % 5 > 0
+    moves = Moves.of(-np.array([1.0, 1, 3, 1])[NETWORK.to_link])
+
+    def summed(trips, weight):
+        problem = bi.Problem.of(trips, per)
+
+        @jax.jit
+        def evaluate():
+            choices = RobustChoices(problem, moves, bi.models.laplace(2.0)).weighted(weight)
+            return choices.log_prob(problem.actions).sum(), choices.information(problem.actions)
+
+        total, information = jax.device_get(evaluate())
+        return np.append(total, (information().T @ information()).toarray())
+
+    expected = summed(trips.take(np.flatnonzero(kept)), None)
+    np.testing.assert_allclose(summed(trips, jnp.asarray(1.0 * kept)), expected, atol=1e-4)
+
+
 def test_a_prior_on_beta_is_recorded_and_rebuilt(tmp_path):
     run = bi.fit_routes(NETWORK, TRIPS, beta=dist.Gamma(3.0, 2.0), draws=20)
     run.save(tmp_path / "run")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesirl.inference.curvature import Gaussian
-from bayesirl.inference.information import DENSE_LIMIT, hidden_sites, marginal_curvature
+from bayesirl.inference.information import hidden_sites, marginal_curvature
 from bayesirl.inference.mode import ValueAndGrad, descend, find_mode
 from bayesirl.inference.posterior import Posterior
 from bayesirl.inference.skew import Skew, skew_of
@@ -16,8 +16,8 @@ from bayesirl.progress import progress
 # The centre has settled once a round moves it by less than this many sds.
 SETTLED = 0.15
 MOST_ROUNDS = 12
-# A `Skew` takes some hundreds of gradients, and matters little beyond this many observations.
-SKEW_PAIRS, SKEW_OBSERVATIONS = 16, 10_000
+# A `Skew` takes some hundreds of gradients and several curvatures, so large fits go without.
+SKEW_PAIRS, SKEW_PARAMETERS, SKEW_OBSERVATIONS = 16, 1000, 10_000
 # Pairs of draws times parameters. With many parameters, their errors average out over few pairs.
 PROBED, FEWEST_PAIRS, MOST_PAIRS = 16_000, 4, 24
 
@@ -114,15 +114,11 @@ def recentred(found: Approximation, seed: int) -> Approximation:
 def _skews(found: Approximation) -> list[Skew]:
     """For each of the `hidden_sites` that is one number."""
     target, gaussian = found.target, found.gaussian
-    large = target.size > DENSE_LIMIT or target.sites.observations > SKEW_OBSERVATIONS
+    large = target.size > SKEW_PARAMETERS or target.sites.observations > SKEW_OBSERVATIONS
     if large or found.probes is None:
         return []
 
-    def averaged(z: np.ndarray, offsets: np.ndarray) -> tuple[float, np.ndarray]:
-        probes = Probes.around(target.value_and_grad, z, offsets)
-        return probes.values.mean(), probes.gradients.mean(0)
-
     sites = (target.sites.positions[name] for name in hidden_sites(target, gaussian.centre))
     offsets = found.probes.offsets[: 2 * SKEW_PAIRS]
-    skews = (skew_of(averaged, gaussian, offsets, at.item()) for at in sites if len(at) == 1)
+    skews = (skew_of(target, gaussian, offsets, at.item()) for at in sites if len(at) == 1)
     return [skew for skew in skews if skew]

@@ -3,17 +3,18 @@
 The scale of a reliability prior needs one: the data bound it mostly on one side.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import interpolate, special
 
 from bayesirl.inference.curvature import Gaussian
+from bayesirl.inference.information import curvature_at
+from bayesirl.inference.target import Target
 
 # The ridge is followed in steps of about this many sds, until the density has fallen by e^DEPTH.
 STEP, DEPTH, MOST_STEPS = 1.2, 3.5, 8
-NEWTON_STEPS = 2
+NEWTON_STEPS, LEAST_GAIN = 2, 0.05
 # A parameter that is known this well, on its unconstrained scale, has no room to be skewed.
 LEAST_SD = 0.1
 
@@ -51,43 +52,39 @@ class Skew(NamedTuple):
         )
 
 
-def skew_of(
-    averaged: Callable[[np.ndarray, np.ndarray], tuple[float, np.ndarray]],
-    gaussian: Gaussian,
-    offsets: np.ndarray,
-    parameter: int,
-) -> Skew | None:
-    """The marginal from the evidence lower bound of the rest, given each value of the parameter.
+def skew_of(target: Target, gaussian: Gaussian, offsets: np.ndarray, parameter: int) -> Skew | None:
+    """The marginal by Laplace's approximation over the rest, as in INLA (Rue and others, 2009).
 
-    Args:
-        averaged: The mean potential and gradient over some offsets from a point.
-        offsets: Draws of the Gaussian about zero.
+    The rest are where the mean potential over some `offsets` of the Gaussian is least.
     """
     centre, curvature = gaussian
-    covariance = curvature.solve(np.eye(1, len(centre), parameter))[0]
+    covariance = curvature.solve(unit := np.eye(1, len(centre), parameter))[0]
     sd, slope = covariance[parameter] ** 0.5, covariance / covariance[parameter]
     if not sd > LEAST_SD:
         return None
     given = offsets - np.outer(offsets[:, parameter], slope)
 
+    def mean_gradient(offset: np.ndarray) -> np.ndarray:
+        return np.mean([target.value_and_grad(z)[1] for z in centre + offset + given], axis=0)
+
     def settle(offset: np.ndarray) -> tuple[float, np.ndarray]:
-        """Newton's method with the parameter held, and its steps halved where they overshoot."""
-        value, gradient = averaged(centre + offset, given)
+        """Newton's method with the parameter held, and each step's length set by a secant."""
+        gradient = mean_gradient(offset)
         for _ in range(NEWTON_STEPS):
-            step = curvature.solve(gradient[None])[0]
+            step = curvature.solve(np.nan_to_num(gradient)[None])[0]
             step -= slope * step[parameter]
-            if gradient @ step < 0.05:
+            if not gradient @ step > LEAST_GAIN:
                 break
-            other, after = averaged(centre + offset - step, given)
-            # Where a parabola through the two slopes is lowest.
-            share = np.clip(gradient @ step / max((gradient - after) @ step, 1e-12), 0, 2)
-            if not np.isfinite(other + share):
+            change = mean_gradient(offset - step) - gradient
+            if not np.isfinite(
+                share := np.clip(gradient @ step / max(-change @ step, 1e-12), 0, 2)
+            ):
                 break
-            value -= share * (gradient @ step) / 2
-            offset, gradient = offset - share * step, gradient + share * (after - gradient)
-            if abs(share - 1) > 0.3:
-                value, gradient = averaged(centre + offset, given)
-        return value, offset
+            offset, gradient = offset - share * step, gradient + share * change
+        if not np.isfinite(value := float(target.value_and_grad(centre + offset)[0])):
+            return value, offset
+        here: Any = curvature_at(target, centre + offset)
+        return value + (here.log_determinant + np.log(here.solve(unit)[0, parameter])) / 2, offset
 
     points = [settle(np.zeros(len(centre)))]
     for sign in -1, 1:
