@@ -11,11 +11,15 @@ from scipy import stats
 from bayesirl.inference.curvature import DenseCurvature, Gaussian
 from bayesirl.inference.laplace import Approximation
 from bayesirl.inference.mode import descend
+from bayesirl.inference.refine import can_refine
 from bayesirl.inference.target import Target
 from bayesirl.kernels.simd import LANES
 
 PROBES = 8 * LANES
-MOST_STIFFNESS, FEW_PARAMETERS = 1.3, 100
+FEW_PARAMETERS = 100
+# With very many observations, any curve in the posterior's valleys raises the stiffness: it is 1.9
+# for 10,000 real trips. So a fit that is too large to refine has a higher limit.
+MOST_STIFFNESS, MOST_IF_LARGE = 1.3, 5.0
 # A mode this far below the centre in log density holds too little to matter.
 NEGLIGIBLE_MODE = 4.0
 # A marginal is wrong if its mean is off by half an sd, or its 90% interval holds under 75%.
@@ -74,7 +78,8 @@ def stiffness(found: Approximation) -> float:
 
 def misfit(found: Approximation) -> str:
     """What the Gaussian's own probes show to be wrong with it, if anything."""
-    if 1 / MOST_STIFFNESS < (ratio := stiffness(found)) < MOST_STIFFNESS:
+    most = MOST_STIFFNESS if can_refine(found.target) else MOST_IF_LARGE
+    if 1 / MOST_STIFFNESS < (ratio := stiffness(found)) < most:
         return ""
     return f"the posterior is far from Gaussian: it bends {ratio:.2g} times as much as this one"
 

@@ -65,7 +65,7 @@ def hidden_sites(target: Target, z: np.ndarray) -> list[str]:
     """Those of which the fast curvatures say nothing, such as the scale of a reliability prior."""
     if not target.sites.informed:
         return []
-    size = len(target.jit(_natural_and_scaling)(z)[0])
+    size = len(target.jit(_natural_and_scaling, brief=True)(z)[0])
     pulled = np.asarray(target.jit(_pull)(z, np.cos(np.arange(size))[:, None]))[0]
     return [name for name, at in target.sites.positions.items() if not pulled[at].any()]
 
@@ -75,7 +75,7 @@ def _measured(target: Target, z: np.ndarray, sites: list[str], offsets: np.ndarr
         return curvature_at(target, z)
     root = _root(target, z)
     known = _from_root(target, z, root)
-    larger = root.T @ (root @ np.asarray(target.jit(_natural_and_scaling)(z)[1]))
+    larger = root.T @ (root @ np.asarray(target.jit(_natural_and_scaling, brief=True)(z)[1]))
     size = np.asarray(target.jit(_pull)(z, larger[:, None]))
     small = sorted((target.sites.positions[name] for name in sites), key=len)
     shared = [i for site in small if len(site) < LANES for i in site][: LANES - 1]
@@ -95,7 +95,11 @@ def _from_root(target: Target, z: np.ndarray, root: sparse.csr_array) -> Curvatu
     if target.size <= DENSE_LIMIT:
         jacobian, root = _as_matrix(target.jit(_push), z), root.astype(float)
         information = jacobian @ (root.T @ root) @ jacobian.T
-        precision = (information + _as_matrix(target.jit(_prior_times), z)).toarray()
+        prior = _prior_precision(target, z)
+        precision = (
+            information
+            + (sparse.diags_array(prior) if prior.ndim == 1 else sparse.csr_array(prior))
+        ).toarray()
         if generic:
             precision += _differences(target.jit(_generic_gradient), z)
         return DenseCurvature(precision)
@@ -138,10 +142,7 @@ def _differences(gradient: Callable[[np.ndarray], Any], z: np.ndarray) -> np.nda
 def _prior_precision(target: Target, z: np.ndarray) -> np.ndarray:
     """Its diagonal if the priors are independent, and else the matrix."""
     diagonal, probe = target.prior_precision(z), np.cos(np.arange(target.size))
-    rows = np.broadcast_to(probe, (1 if target.size > DENSE_LIMIT else min(len(z), BLOCK), len(z)))
-    if np.allclose(
-        diagonal * probe, np.asarray(target.jit(_prior_times)(z, rows))[0], equal_nan=True
-    ):
+    if np.allclose(diagonal * probe, target.prior_times(z, probe), equal_nan=True):
         return diagonal
     _check_dense(target, "their priors must be independent")
     return _as_matrix(target.jit(_prior_times), z).toarray()
@@ -160,7 +161,13 @@ def _as_matrix(times: Callable[..., Array], z: np.ndarray) -> sparse.csr_array:
     """The transposed Jacobian."""
     rows = min(len(z), BLOCK)
     blocks = (times(z, np.eye(rows, len(z), k)) for k in range(0, len(z), rows))
-    return sparse.vstack([sparse.csr_array(np.asarray(b)) for b in blocks], "csr")[: len(z)]
+    return sparse.vstack([_sparse(np.asarray(block)) for block in blocks], "csr")[: len(z)]
+
+
+def _sparse(block: np.ndarray) -> sparse.csr_array:
+    """Several times as quick as SciPy's own conversion."""
+    filled = np.flatnonzero(block != 0)
+    return sparse.csr_array((block.flat[filled], np.divmod(filled, block.shape[1])), block.shape)
 
 
 def _natural_and_scaling(target: Target, z: Array) -> tuple[Array, Array]:

@@ -7,14 +7,21 @@ from scipy import linalg
 
 from bayesirl.inference.curvature import DenseCurvature, Gaussian
 from bayesirl.inference.laplace import Approximation, Probes
+from bayesirl.inference.target import Target
 from bayesirl.progress import progress
 
 # A round takes four gradients for each parameter.
 MOST_PARAMETERS, ROUNDS, FEWEST_PAIRS = 1000, 10, 100
+# Parameters times observations. Beyond it the rounds would take minutes.
+MOST_WORK = 10**7
 # In sds, as root mean squares: the longest step, and the mean gradient that counts as settled.
 LONGEST_STEP, SETTLED = 0.3, 0.13
 # Gradients that miss the Gaussian's own by more show walls that no Gaussian can follow.
 MOST_MISS = 1.3
+
+
+def can_refine(target: Target) -> bool:
+    return target.size <= MOST_PARAMETERS and target.size * target.sites.observations <= MOST_WORK
 
 
 def refined(found: Approximation) -> tuple[Approximation, bool]:
@@ -23,7 +30,7 @@ def refined(found: Approximation) -> tuple[Approximation, bool]:
     The Hessian's mean over the Gaussian is the regression of the gradient on the draw.
     """
     target, (centre, curvature), size = found.target, found.gaussian, found.target.size
-    if size > MOST_PARAMETERS:
+    if not can_refine(target):
         return found, False
     rng, root = np.random.default_rng(0), curvature.unwhiten(np.eye(size))
     with progress("refining the Gaussian", unit="round") as bar:

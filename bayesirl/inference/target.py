@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
@@ -173,15 +172,19 @@ class Target:
 
     def prior_precision(self, z: np.ndarray) -> np.ndarray:
         """The diagonal of the prior's curvature, for parameters whose priors are independent."""
-        return np.asarray(self.jit(_prior_times_ones)(z))
+        return self.prior_times(z, np.ones(len(z)))
+
+    def prior_times(self, z: np.ndarray, vector: np.ndarray) -> np.ndarray:
+        """The prior's curvature times a vector."""
+        return np.asarray(self.jit(_prior_times)(z, vector))
 
 
 def _value_and_grad(target: Target, z: Array) -> tuple[Array, Array]:
     return jax.value_and_grad(target.potential)(z)
 
 
-def _prior_times_ones(target: Target, z: Array) -> Array:
-    return jax.jvp(jax.grad(target.prior_potential), (z,), (jnp.ones_like(z),))[1]
+def _prior_times(target: Target, z: Array, vector: Array) -> Array:
+    return jax.jvp(jax.grad(target.prior_potential), (z,), (vector,))[1]
 
 
 class _Observing(Messenger):
