@@ -112,7 +112,9 @@ def _trip_run(
         choices, actions, _ = target.observations(z)[site]
         return choices.scores(actions)
 
-    tree["moves"] = moves = scoring.kept_group(over_draws(target.jit(kept), z, "rewards"))
+    tree["moves"] = moves = scoring.kept_group(
+        over_draws(target.jit(kept, target.small), z, "rewards")
+    )
     if settings["model"] in ("birl", *scoring.PRIORS):
         table = Scorer(moves, settings["model"], settings["eta"]).score(problem)
     elif "prior" in moves and moves["prior"].isnull().any():

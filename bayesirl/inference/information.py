@@ -66,7 +66,7 @@ def hidden_sites(target: Target, z: np.ndarray) -> list[str]:
     if not target.sites.informed:
         return []
     size = len(target.jit(_natural_and_scaling, brief=True)(z)[0])
-    pulled = np.asarray(target.jit(_pull)(z, np.cos(np.arange(size))[:, None]))[0]
+    pulled = np.asarray(target.jit(_pull, target.small)(z, np.cos(np.arange(size))[:, None]))[0]
     return [name for name, at in target.sites.positions.items() if not pulled[at].any()]
 
 
@@ -93,7 +93,7 @@ def _from_root(target: Target, z: np.ndarray, root: sparse.csr_array) -> Curvatu
     if generic:
         _check_dense(target, "every observed site needs a fast curvature")
     if target.size <= DENSE_LIMIT:
-        jacobian, root = _as_matrix(target.jit(_push), z), root.astype(float)
+        jacobian, root = _as_matrix(target.jit(_push, target.small), z), root.astype(float)
         information = jacobian @ (root.T @ root) @ jacobian.T
         prior = _prior_precision(target, z)
         precision = (
@@ -122,7 +122,7 @@ def _from_root(target: Target, z: np.ndarray, root: sparse.csr_array) -> Curvatu
 
 def _root(target: Target, z: np.ndarray) -> sparse.csr_array:
     """S, where SᵀS is the information about the natural parameters of all the informed sites."""
-    roots = [finish() for finish in jax.device_get(target.jit(_information)(z))]
+    roots = [finish() for finish in jax.device_get(target.jit(_information, target.small)(z))]
     return roots[0] if len(roots) == 1 else sparse.block_diag(roots, "csr")
 
 

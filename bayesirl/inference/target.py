@@ -19,6 +19,9 @@ from bayesirl.errors import InputError
 from bayesirl.inference.observed import Observation, weighted
 from bayesirl.inference.sites import Guard, Sites, unconstrained
 
+# Parameters and observations.
+SMALL = 500, 5000
+
 
 class Call(NamedTuple):
     """A model and its arguments.
@@ -90,6 +93,11 @@ class Target:
     @property
     def size(self) -> int:
         return len(self.start)
+
+    @property
+    def small(self) -> bool:
+        """Whether all but its gradient runs in less time than optimising that code would take."""
+        return self.size <= SMALL[0] and self.sites.observations <= SMALL[1]
 
     @property
     def params(self) -> dict[str, Any]:
@@ -176,7 +184,7 @@ class Target:
 
     def prior_times(self, z: np.ndarray, vector: np.ndarray) -> np.ndarray:
         """The prior's curvature times a vector."""
-        return np.asarray(self.jit(_prior_times)(z, vector))
+        return np.asarray(self.jit(_prior_times, self.small)(z, vector))
 
 
 def _value_and_grad(target: Target, z: Array) -> tuple[Array, Array]:

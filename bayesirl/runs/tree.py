@@ -45,7 +45,7 @@ def posterior_tree(
                 values[name], dims[name] = value, [one.distribution.source_dim]
         return values, terms if pointwise else {}
 
-    compiled = target.jit(evaluate)
+    compiled = target.jit(evaluate, target.small)
     values, terms = over_draws(lambda z: compiled(z, next(draws)), posterior.z, "log-likelihood")
     groups = {"posterior": group(values, dims, coords, shown)}
     if terms:

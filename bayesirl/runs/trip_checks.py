@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
+from bayesirl.compiling import brief_jit
 from bayesirl.models.choices import RobustChoices
 from bayesirl.models.reliability import Quadrature
 from bayesirl.planning.problem import Problem
@@ -99,7 +100,7 @@ def _draws(problem: Problem, scorer: Scorer, draws: int, seed: int) -> Iterator[
     rule = Quadrature.for_steps(problem.group_steps.max())
     levels = np.random.default_rng(seed).random((draws, problem.n_groups, 1))
 
-    @jax.jit
+    @brief_jit
     def evaluate(draw: dict[str, Array], level: Array) -> list[Array]:
         choices = scorer.choices(problem, draw)
         alpha = choices.alpha
