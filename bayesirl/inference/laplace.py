@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesirl.inference.curvature import Gaussian
+from bayesirl.inference.curvature import DenseCurvature, Gaussian
 from bayesirl.inference.information import hidden_sites, marginal_curvature
 from bayesirl.inference.mode import ValueAndGrad, descend, find_mode
 from bayesirl.inference.posterior import Posterior
@@ -115,7 +115,8 @@ def _skews(found: Approximation) -> list[Skew]:
     """For each of the `hidden_sites` that is one number."""
     target, gaussian = found.target, found.gaussian
     large = target.size > SKEW_PARAMETERS or target.sites.observations > SKEW_OBSERVATIONS
-    if large or found.probes is None:
+    dense = isinstance(getattr(gaussian.curvature, "base", gaussian.curvature), DenseCurvature)
+    if large or not dense or found.probes is None:
         return []
 
     sites = (target.sites.positions[name] for name in hidden_sites(target, gaussian.centre))
