@@ -152,4 +152,4 @@ def _of_array(values: np.ndarray) -> dict[str, float]:
 def _spread(source: np.ndarray, hit: np.ndarray) -> float:
     """The sd of each source's share of hits."""
     counts = np.bincount(source)
-    return np.std(np.bincount(source, hit)[counts > 0] / counts[counts > 0])
+    return float(np.std(np.bincount(source, hit)[counts > 0] / counts[counts > 0]))

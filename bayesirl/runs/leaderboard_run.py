@@ -206,7 +206,7 @@ class LeaderboardRun(Run):
         """[draws, items]."""
         known = find_ids(self.tables["episodes"].index, ids)
         scores = self._thinned("score")[:, known]
-        shape = len(scores), np.sum(known < 0)
+        shape = len(scores), int(np.sum(known < 0))
         scores[:, known < 0] = np.random.default_rng(0).normal(0, self._prior_sd, shape)
         return scores
 
