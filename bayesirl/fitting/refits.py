@@ -91,8 +91,7 @@ def _with_weights(call: Call, method: Method, plans: list[HeldOut]) -> Results:
 
 
 def _pointwise(target: Target, z: Array, draw: int) -> dict[str, Array]:
-    key = jax.random.fold_in(jax.random.key(0), draw)
-    return {site: one.pointwise(key)[0] for site, one in target.observations(z).items()}
+    return target.pointwise(target.values(z), draw)
 
 
 def _on_subsets(rankings: Rankings, options: dict[str, Any], plans: list[HeldOut]) -> Results:

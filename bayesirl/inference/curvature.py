@@ -195,6 +195,10 @@ class CorrectedCurvature:
 AnyCurvature = Curvature | CorrectedCurvature
 
 
+def is_dense(curvature: AnyCurvature) -> bool:
+    return isinstance(getattr(curvature, "base", curvature), DenseCurvature)
+
+
 class Gaussian(NamedTuple):
     """N(centre, curvature⁻¹) over a target's unconstrained vector."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from scipy import stats
 
-from bayesirl.inference.curvature import DenseCurvature, Gaussian
+from bayesirl.inference.curvature import DenseCurvature, Gaussian, is_dense
 from bayesirl.inference.laplace import Approximation
 from bayesirl.inference.mode import descend
 from bayesirl.inference.refine import can_refine
@@ -138,7 +138,7 @@ def fidelity(target: Target, gaussian: Gaussian, seed: int) -> Fidelity:
 def rival_mode(target: Target, gaussian: Gaussian, starts: np.ndarray) -> np.ndarray | None:
     """A point found from one of `starts` that is about as probable as the mode, and far from it."""
     centre, curvature = gaussian.centre, gaussian.curvature
-    if not isinstance(getattr(curvature, "base", curvature), DenseCurvature):
+    if not is_dense(curvature):
         return None
     sd = curvature.sample(np.random.default_rng(0), PROBES).std(0)
     mode, height, _ = descend(target.value_and_grad, centre, curvature, 30, 0.1)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesirl.inference.curvature import DenseCurvature, Gaussian
+from bayesirl.inference.curvature import Gaussian, is_dense
 from bayesirl.inference.information import hidden_sites, marginal_curvature
 from bayesirl.inference.mode import ValueAndGrad, descend, find_mode
 from bayesirl.inference.posterior import Posterior
@@ -57,11 +57,9 @@ class Approximation:
         return Posterior(self.target, method, z[None], self.problems, self.diagnostics, {}, exact)
 
 
-def approximate(
-    target: Target, seed: int, at_mode: bool = False, tune: bool = True
-) -> Approximation:
+def approximate(target: Target, seed: int, at_mode: bool = False) -> Approximation:
     """`at_mode` leaves the Gaussian where the search for the mode ended."""
-    mode = find_mode(target, rough=not at_mode, tune=tune)
+    mode = find_mode(target, rough=not at_mode)
     diagnostics = {"rounds": len(mode.log_density), "log_density": mode.log_density[-1]}
     problems = [] if mode.converged else ["the search for the mode was still climbing at its end"]
     found = Approximation(mode.target, gaussian_at(mode.target, mode.z), problems, diagnostics)
@@ -115,8 +113,7 @@ def _skews(found: Approximation) -> list[Skew]:
     """For each of the `hidden_sites` that is one number."""
     target, gaussian = found.target, found.gaussian
     large = target.size > SKEW_PARAMETERS or target.sites.observations > SKEW_OBSERVATIONS
-    dense = isinstance(getattr(gaussian.curvature, "base", gaussian.curvature), DenseCurvature)
-    if large or not dense or found.probes is None:
+    if large or not is_dense(gaussian.curvature) or found.probes is None:
         return []
 
     sites = (target.sites.positions[name] for name in hidden_sites(target, gaussian.centre))

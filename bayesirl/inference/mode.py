@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from bayesirl.inference.curvature import AnyCurvature, DenseCurvature
+from bayesirl.inference.curvature import AnyCurvature, is_dense
 from bayesirl.inference.information import curvature_at, hidden_sites
 from bayesirl.inference.scales import ScaleTuner
 from bayesirl.inference.target import Target
@@ -67,7 +67,7 @@ def descend(
         if len(visited) > 10 and min(visited[:-10]) - min(visited) < enough:
             raise StopIteration
 
-    if not isinstance(getattr(curvature, "base", curvature), DenseCurvature):
+    if not is_dense(curvature):
         iterations *= 3  # A diagonal is a far weaker preconditioner.
     options = {"maxiter": iterations, "maxfun": 2 * iterations, "maxcor": 30, "ftol": 1e-10}
     optimize.minimize(

@@ -174,6 +174,11 @@ class Target:
             for name in self.sites.observed
         }
 
+    def pointwise(self, values: Mapping[str, Array], draw: int) -> dict[str, Array]:
+        """Each observed site's log-likelihood terms. `draw` seeds what a distribution samples."""
+        key = jax.random.fold_in(jax.random.key(0), draw)
+        return {site: one.pointwise(key)[0] for site, one in self.observations_at(values).items()}
+
     def value_and_grad(self, z: np.ndarray) -> tuple[Array, Array]:
         """The compiled potential and its gradient."""
         return self.jit(_value_and_grad)(z)

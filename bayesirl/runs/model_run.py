@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from jax import Array
 
 from bayesirl.compiling import tracing
 from bayesirl.forking import exclusive
@@ -45,18 +44,11 @@ class ModelRun(Run):
         The latent sites must keep their shapes. Their draws are those of this run.
         """
         call = self.model_call("scoring")._replace(args=args, kwargs=kwargs, traced=False)
-
-        def terms(target: Target, values: dict[str, Array], draw: int) -> dict[str, Array]:
-            key = jax.random.fold_in(jax.random.key(0), draw)
-            return {
-                site: one.pointwise(key)[0] for site, one in target.observations_at(values).items()
-            }
-
         with tracing(own=True):
             target = self.target_of(call)
             draws, total = self.latent_draws(target, SCORING_DRAWS), None
             for i, values in enumerate(draws):
-                found = jax.device_get(target.jit(terms)(values, i))
+                found = jax.device_get(target.jit(Target.pointwise)(values, i))
                 total = found if total is None else jax.tree.map(np.logaddexp, total, found)
         return jax.tree.map(lambda x: x - np.log(len(draws)), total)
 
