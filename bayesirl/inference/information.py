@@ -16,6 +16,7 @@ from jax import Array
 from scipy import sparse
 
 from bayesirl.errors import InputError
+from bayesirl.inference import jacobian
 from bayesirl.inference.curvature import (
     AnyCurvature,
     CorrectedCurvature,
@@ -31,8 +32,8 @@ from bayesirl.kernels.simd import LANES
 DENSE_LIMIT = 5000
 # Gradients are differenced across about this many conditional sds.
 STEP = 1e-5
-# A Jacobian is built this many rows at a time, since it is nearly all zeros.
-BLOCK = 256
+# Entries for each column.
+SMALL_ROOT = 20
 
 
 def curvature_at(target: Target, z: np.ndarray) -> Curvature:
@@ -92,9 +93,20 @@ def _from_root(target: Target, z: np.ndarray, root: sparse.csr_array) -> Curvatu
     generic = len(target.sites.informed) < len(target.sites.observed)
     if generic:
         _check_dense(target, "every observed site needs a fast curvature")
-    if target.size <= DENSE_LIMIT:
-        jacobian, root = _as_matrix(target.jit(_push, target.small), z), root.astype(float)
-        information = jacobian @ (root.T @ root) @ jacobian.T
+    push, pull = partial(target.jit(_push, target.small), z), partial(target.jit(_pull), z)
+    # A large root is best multiplied as it is, and a small one is best made a root for z itself.
+    dense, small = target.size <= DENSE_LIMIT, root.nnz < SMALL_ROOT * root.shape[1]
+    slopes = None
+    if dense or small:
+        slopes = jacobian.by_sites(push, target.size, target.sites.positions.values())
+    if dense:
+        if slopes is None:
+            slopes = jacobian.by_columns(push, target.size, np.arange(target.size))
+        root = root.astype(float)
+        if small:
+            information = (root := root @ slopes).T @ root
+        else:
+            information = slopes.T @ (root.T @ root) @ slopes
         prior = _prior_precision(target, z)
         precision = (
             information
@@ -104,10 +116,11 @@ def _from_root(target: Target, z: np.ndarray, root: sparse.csr_array) -> Curvatu
             precision += _differences(target.jit(_generic_gradient), z)
         return DenseCurvature(precision)
 
+    if slopes is not None:
+        root, push, pull = root @ slopes, _as_lanes, np.transpose
     diagonal = _prior_precision(target, z)
     cuts = np.linspace(0, root.shape[0], 2 + (root.nnz > 100_000), dtype=int).tolist()
     arrays = root.indptr.astype(np.uint32), root.indices.astype(np.uint32), root.data
-    push, pull = partial(target.jit(_push_lanes), z), partial(target.jit(_pull), z)
 
     def times_information(rows: np.ndarray) -> np.ndarray:
         parts = bridge.in_parts(products.gram_times, cuts, *arrays, np.asarray(push(rows)))
@@ -145,7 +158,8 @@ def _prior_precision(target: Target, z: np.ndarray) -> np.ndarray:
     if np.allclose(diagonal * probe, target.prior_times(z, probe), equal_nan=True):
         return diagonal
     _check_dense(target, "their priors must be independent")
-    return _as_matrix(target.jit(_prior_times), z).toarray()
+    times = partial(target.jit(_prior_times), z)
+    return jacobian.by_columns(times, target.size, np.arange(target.size)).toarray()
 
 
 class TooLarge(InputError):
@@ -157,17 +171,10 @@ def _check_dense(target: Target, need: str) -> None:
         raise TooLarge(f"beyond {DENSE_LIMIT} parameters, {need}")
 
 
-def _as_matrix(times: Callable[..., Array], z: np.ndarray) -> sparse.csr_array:
-    """The transposed Jacobian."""
-    rows = min(len(z), BLOCK)
-    blocks = (times(z, np.eye(rows, len(z), k)) for k in range(0, len(z), rows))
-    return sparse.vstack([_sparse(np.asarray(block)) for block in blocks], "csr")[: len(z)]
-
-
-def _sparse(block: np.ndarray) -> sparse.csr_array:
-    """Several times as quick as SciPy's own conversion."""
-    filled = np.flatnonzero(block != 0)
-    return sparse.csr_array((block.flat[filled], np.divmod(filled, block.shape[1])), block.shape)
+def _as_lanes(rows: np.ndarray) -> np.ndarray:
+    lanes = np.zeros((rows.shape[1], LANES))
+    lanes[:, : len(rows)] = rows.T
+    return lanes
 
 
 def _natural_and_scaling(target: Target, z: Array) -> tuple[Array, Array]:
@@ -197,15 +204,11 @@ def _generic_gradient(target: Target, z: Array) -> Array:
 
 
 def _jacobian_times(function: Callable[[Array], Array], z: Array, rows: Array) -> Array:
-    return jax.vmap(lambda row: jax.jvp(function, (z,), (row,))[1])(rows)
+    return jax.vmap(lambda row: jax.jvp(function, (z,), (row,))[1], out_axes=1)(rows)
 
 
 def _push(target: Target, z: Array, rows: Array) -> Array:
-    return _jacobian_times(_natural(target), z, rows)
-
-
-def _push_lanes(target: Target, z: Array, rows: Array) -> Array:
-    return _push(target, z, jnp.pad(rows, ((0, LANES - len(rows)), (0, 0)))).T
+    return _jacobian_times(_natural(target), z, jnp.pad(rows, ((0, LANES - len(rows)), (0, 0))))
 
 
 def _pull(target: Target, z: Array, columns: Array) -> Array:

@@ -7,11 +7,11 @@ from typing import Any
 from numba import njit
 
 
-def kernel(fastmath: bool = False) -> Callable[[Callable[..., Any]], Any]:
+def kernel(fastmath: bool = False, inline: bool = False) -> Callable[[Callable[..., Any]], Any]:
     """Numba's `njit`, for a function that lets other threads run."""
 
     def decorate(function: Callable[..., Any]) -> Any:
-        compiled: Any = njit(nogil=True, fastmath=fastmath)(function)
+        compiled: Any = njit(nogil=True, fastmath=fastmath, forceinline=inline)(function)
         # Numba raises this for a read-only install with no writable home.
         with suppress(RuntimeError):
             compiled.enable_caching()

@@ -128,6 +128,19 @@ def total(_: Any, x: Any) -> Any:
     return types.float64(x), _lowering(lambda b, x: _reduce(b, name, double, double(0), x))
 
 
+@intrinsic
+def greatest(_: Any, x: Any) -> Any:
+    name = f"llvm.vector.reduce.fmax.v{LANES}f64"
+    return types.float64(x), _lowering(lambda b, x: _reduce(b, name, ir.DoubleType(), x))
+
+
+@intrinsic
+def swapped(_: Any, x: Any) -> Any:
+    """With its two halves changing places."""
+    order = ir.VectorType(ir.IntType(32), LANES)([(i + LANES // 2) % LANES for i in range(LANES)])
+    return _lanes(x), _lowering(lambda b, x: b.shuffle_vector(x, x, order))
+
+
 def _on_bits(instruction: str, operand: int) -> Any:
     def emit(builder: Any, x: Any) -> Any:
         bits = builder.bitcast(x, _INTEGERS), _INTEGERS([operand] * LANES)

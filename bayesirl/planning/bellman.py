@@ -100,3 +100,38 @@ def _(
         *(partial(solver, factor) for solver in solvers),
     )
     return with_derivative(solvers, *primals), tangent
+
+
+@jax.custom_jvp
+def soft_values(log_weight: Array, successors: ArrayLike, ends: ArrayLike) -> Array:
+    """[S, ends], the log of the total weight of all paths from each state to each of the `ends`.
+
+    Args:
+        log_weight: [S, A], which is −∞ for an action that a state lacks.
+        successors: [S, A].
+    """
+    stop = jnp.where(jnp.arange(len(log_weight))[:, None] == ends, 0.0, -jnp.inf)
+
+    def sweep(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        value, _, sweeps = state
+        onward = jax.nn.logsumexp(log_weight[..., None] + value[successors], 1)
+        new = jnp.logaddexp(stop, onward)
+        return new, (new - _tolerance(1 + abs(new)) > value).any(), sweeps + 1
+
+    start = stop.astype(log_weight.dtype), jnp.array(True), jnp.array(0)
+    value, moving, _ = lax.while_loop(lambda s: s[1] & (s[2] < MAX_SWEEPS), sweep, start)
+    return jnp.where(moving, jnp.nan, value)
+
+
+@soft_values.defjvp
+def _(primals: tuple[Any, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    log_weight, successors, _ = primals
+    value = soft_values(*primals)
+    here = jnp.where(jnp.isneginf(value), 0, value)[:, None]
+    policy = jnp.exp(log_weight[..., None] + value[successors] - here)
+    tangent = lax.custom_linear_solve(
+        lambda x: x - (policy * x[successors]).sum(1),
+        (policy * tangents[0][..., None]).sum(1),
+        *[partial(_richardson, None)] * 2,
+    )
+    return value, tangent

@@ -15,6 +15,7 @@ from bayesirl.data.network import RoadNetwork
 from bayesirl.data.trips import Trips
 from bayesirl.errors import InputError, check_choice
 from bayesirl.kernels import softmax
+from bayesirl.planning.legs import Legs
 from bayesirl.planning.roads import RoutePlanner
 from bayesirl.planning.tabular import TabularPlanner
 
@@ -142,6 +143,12 @@ class Problem:
     @property
     def terms(self) -> dict[str, pd.DataFrame]:
         return {"trip": self.data.terms}
+
+    @cached_property
+    def legs(self) -> Legs:
+        if not isinstance(self.data, Trips):
+            raise InputError("a mixture of behaviours is for trips on roads; use rbirl for an MDP")
+        return Legs.of(self.data, self.compiled)
 
     @cached_property
     def index(self) -> tuple[softmax.Index, np.ndarray, np.ndarray]:

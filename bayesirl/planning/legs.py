@@ -1,0 +1,56 @@
+"""Trips laid out for soft values."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesirl.data.trips import Trips
+from bayesirl.planning.soft import SoftValues
+
+
+@dataclass(frozen=True, eq=False)
+class Legs:
+    """Runs of recorded links. A trip is one leg, unless a filled gap divides it.
+
+    Attributes:
+        link, leg: [visits], each recorded link in order, and the leg that it is in.
+        trip: [legs].
+        ends: [2, legs], the first and last link of each.
+        turn, turn_trip: [turns], each recorded turn and its trip.
+    """
+
+    trips: Trips
+    compiled: bool
+    link: np.ndarray
+    leg: np.ndarray
+    trip: np.ndarray
+    ends: np.ndarray
+    turn: np.ndarray
+    turn_trip: np.ndarray
+    _values: dict[tuple[bool, ...], SoftValues] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, trips: Trips, compiled: bool) -> "Legs":
+        link = np.concatenate(trips.paths)
+        trip = np.repeat(np.arange(len(trips)), [*map(len, trips)])
+        recorded = np.ones(len(link), bool)
+        if trips.filled is not None:
+            recorded = ~np.concatenate(trips.filled)
+        begins = (np.diff(trip, prepend=-1) != 0) | ~np.roll(recorded, 1)
+        link, trip, begins = link[recorded], trip[recorded], begins[recorded]
+        ends, onto = np.stack([link[begins], link[np.roll(begins, -1)]]), np.flatnonzero(~begins)
+        turn = trips.network.find_turns(link[onto - 1], link[onto])
+        return cls(trips, compiled, link, begins.cumsum() - 1, trip[begins], ends, turn, trip[onto])
+
+    def values(self, waypoints: tuple[bool, ...]) -> SoftValues:
+        """For behaviours that each have `waypoints` or not.
+
+        Each gets the ends of every leg. One with waypoints then gets the way to each visit from its
+        leg's start, and the way from each to its leg's end.
+        """
+        if waypoints not in self._values:
+            start, end = self.ends[:, self.leg]
+            via = np.hstack([self.ends, [start, self.link], [self.link, end]])
+            pairs = [via if has else self.ends for has in waypoints]
+            self._values[waypoints] = SoftValues(self.trips.network, pairs, self.compiled)
+        return self._values[waypoints]
