@@ -54,9 +54,9 @@ def check_risk(risk: float) -> None:
         raise InputError(f"the risk level must be at least 0 and under 1, such as 0.95, not {risk}")
 
 
-def check_beta(beta: Any, model: str) -> None:
-    if beta is not None and model == "birl":
-        raise InputError("BIRL has no β")
+def check_beta(beta: Any, model: str | None) -> None:
+    if beta is not None and model in ("birl", "mixture"):
+        raise InputError(f"{'BIRL' if model == 'birl' else 'the mixture'} has no β")
     if hasattr(beta, "log_prob") and hasattr(beta, "pytree_data_fields"):
         support = None if isinstance(beta, type) else beta.support
         lowest = getattr(support, "lower_bound", -1)

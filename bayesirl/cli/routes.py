@@ -30,7 +30,10 @@ if TYPE_CHECKING:
 app = command_group("Learn road costs from trips, and flag the bad trips.")
 
 TripsFile = Annotated[
-    Path, typer.Argument(metavar="TRIPS", help="trip,link in driving order; optional driver.")
+    Path,
+    typer.Argument(
+        metavar="TRIPS", help="trip,link in driving order; optional driver, departure, seconds."
+    ),
 ]
 FillGaps = Annotated[
     bool, typer.Option("--fill-gaps", help="Bridge gaps by the shortest path, unscored.")
@@ -60,17 +63,20 @@ def fit(
     nodes: Nodes = None,
     turns: Turns = None,
     model: Annotated[
-        Literal["rbirl", "gbirl", "birl"], typer.Option(help="RBIRL, or one of its baselines.")
-    ] = "rbirl",
+        Literal["mixture", "rbirl", "gbirl", "birl"] | None,
+        typer.Option(help="By default the mixture of behaviours, or rbirl if given its options."),
+    ] = None,
     inference: Annotated[
         Literal["laplace", "mode", "nuts", "em"] | None,
         typer.Option(help="By default laplace, a Gaussian, or nuts if that fails its test."),
     ] = None,
     preset: Preset = None,
     per: Annotated[
-        Literal["action", "trip", "driver"], typer.Option(help="What has a reliability of its own.")
-    ] = "trip",
-    beta: Annotated[float | None, typer.Option(help="Fix β, which is otherwise learned.")] = None,
+        Literal["action", "trip", "driver"] | None,
+        typer.Option(help="In RBIRL, what has a reliability of its own; by default a trip."),
+    ] = None,
+    beta: Annotated[float | None, typer.Option(help="Fix RBIRL's β.")] = None,
+    labels: Annotated[Path | None, typer.Option(help="trip,label: good or bad, for a few.")] = None,
     draws: Draws = None,
     fill_gaps: FillGaps = False,
     overwrite: Overwrite = False,
@@ -88,6 +94,7 @@ def fit(
         preset=preset,
         per=per,
         beta=beta,
+        labels=labels,
         draws=draws,
         seed=seed,
     )

@@ -82,6 +82,19 @@ def turn_features(network: RoadNetwork) -> pd.DataFrame:
     return kinds.loc[:, kinds.any() & ~kinds.columns.isin(attributes.columns)].join(attributes)
 
 
+def move_features(network: RoadNetwork, per_length: bool = True) -> pd.DataFrame:
+    """[turns, features], those of the link entered and then those of the turn.
+
+    The link's may be `per_length`, and then follow the `length` itself and a `junction` of 1.
+    """
+    links = link_features(network)
+    if per_length:
+        plain = pd.DataFrame({"length": network.lengths, "junction": 1.0}, links.index)
+        links = plain.join(links.mul(network.lengths, axis=0), rsuffix=" (link)")
+    entered = links.iloc[network.to_link].set_axis(network.turns.index)
+    return entered.join(turn_features(network), rsuffix=" (turn)")
+
+
 def _angles(network: RoadNetwork) -> np.ndarray:
     """Each turn's change of heading in radians, positive to the left; NaN where unknown."""
     if "angle" in network.turns:

@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute
 
+from bayesirl.data import trip_times
 from bayesirl.data.ids import find_ids
 from bayesirl.data.network import RoadNetwork
 from bayesirl.data.ordering import SEQUENCE, TIME, sort_key, sort_rows
@@ -40,7 +41,7 @@ def read_trips(source: Source, network: RoadNetwork, *, fill_gaps: bool = False)
     Args:
         source: A table `trip,link` or `trip,node`, in driving order unless it has a column of
             sequence numbers or times; or one row per trip with a delimited `path`, `cpath` or
-            `nodes`. Either may have a `driver`.
+            `nodes`. Either may have a `driver`, a `departure` and its `seconds`.
         network: The network that they were driven on.
         fill_gaps: Join links that do not meet by the shortest path, instead of rejecting the trip.
             Such links are marked in `Trips.filled`, and no choice at them counts as evidence.
@@ -91,7 +92,9 @@ def read_trips(source: Source, network: RoadNetwork, *, fill_gaps: bool = False)
     check_turns(visits, network, fill_gaps)
 
     usable, starts = np.unique(visits["trip"], return_index=True)
-    names = ids.tolist()
+    names, by_trip = ids.tolist(), order if column == kind else np.argsort(trip, kind="stable")
+    timing = replace(table, frame=table.frame.filter(trip_times.COLUMNS)).take(by_trip)
+    times = trip_times.trip_times(timing, trip[by_trip])
     _log_filled(table, visits)
     return Trips(
         network,
@@ -101,6 +104,7 @@ def read_trips(source: Source, network: RoadNetwork, *, fill_gaps: bool = False)
         {names[i]: reason for i, reason in sorted(visits.reasons.items())},
         names,
         _by_trip(visits["filled"], starts) if fill_gaps or marked else None,
+        None if times is None else times[usable],
     )
 
 
@@ -116,8 +120,8 @@ def _columns(table: Table) -> tuple[Table, str]:
     column = table.find(*PATH_COLUMNS)
     by_step = column in ("link", "node")
     table = table.recognise("driver", trip=[] if by_step else ["id"])
-    used = [table.find("trip"), column, "driver"]
-    table.log_ignored([*used, *SEQUENCE, *TIME, FILLED] if by_step else used)
+    used = [table.find("trip"), column, "driver", *trip_times.COLUMNS]
+    table.log_ignored([*used, *SEQUENCE, FILLED] if by_step else used)
     return table, column
 
 

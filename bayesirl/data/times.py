@@ -15,6 +15,7 @@ from bayesirl.data.tables import NUMBER, Table
 DAY = 86_400.0
 # Stands in for a date or a year that is not given. It is a leap year, so 29 February exists.
 NO_DATE = datetime(1904, 1, 1)
+UNIX_EPOCH = (datetime(1970, 1, 1) - NO_DATE).total_seconds()
 # The parser is slow, but a column has few distinct values once minutes and seconds are taken off.
 CLOCK = (
     r"^(?P<hour>(?:[^:]*[^\d:])?\d\d?):(?P<minute>[0-5]\d)"
@@ -24,11 +25,16 @@ DAY_OR_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)[-./ ]\d\d?[-./ ]\d")
 
 
 def readings(table: Table, column: str, trip: np.ndarray) -> list[np.ndarray]:
-    """The times in seconds. There are two readings if either the day or the month may be first."""
+    """Seconds from `NO_DATE`. There are two readings if either the day or the month may be first."""
     cells = table.frame[column]
     if cells.dtype.kind in "mM":
         table.refuse(cells.isna(), column, "is missing")
-        return [(cells - cells.min()).dt.total_seconds().to_numpy()]
+        zero = (
+            pd.Timestamp(NO_DATE, tz=cells.dt.tz and "UTC")
+            if cells.dtype.kind == "M"
+            else 0 * cells
+        )
+        return [(cells - zero).dt.total_seconds().to_numpy()]
     text = table.text(column)
     table.refuse(text == "", column, "is missing")
     parts = compute.extract_regex(pa.array(text), CLOCK)

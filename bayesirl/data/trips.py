@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayesirl.data.network import RoadNetwork
 from bayesirl.data.terms import labelled, term_table
+from bayesirl.data.times import UNIX_EPOCH
 from bayesirl.errors import InputError
 
 
@@ -23,6 +24,9 @@ class Trips:
         rejected: Why each other trip of the input could not be used, by id.
         input_order: Every id of the input, rejected or not, if that differs from `ids`.
         filled: Which links of each path were not recorded but put into a gap, if any could be.
+        times: [trips, 2], each one's departure in seconds from the start of 1904, and its duration.
+            Either may be NaN.
+        bad: 1 for each trip that is known to be bad, 0 for one known to be good, and else NaN.
     """
 
     network: RoadNetwork
@@ -32,6 +36,8 @@ class Trips:
     rejected: dict[str, str] = field(default_factory=dict)
     input_order: Sequence[str] | None = None
     filled: Sequence[np.ndarray] | None = None
+    times: np.ndarray | None = None
+    bad: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return f"Trips({len(self)} usable, {len(self.rejected)} rejected)"
@@ -85,10 +91,12 @@ class Trips:
             [self.paths[i] for i in positions],
             None if self.drivers is None else [self.drivers[i] for i in positions],
             filled=None if self.filled is None else [self.filled[i] for i in positions],
+            times=None if self.times is None else self.times[positions],
+            bad=None if self.bad is None else self.bad[positions],
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """The table `trip,link[,driver][,gap_filled]`, one row per link."""
+        """The table `trip,link[,driver][,gap_filled][,departure,seconds]`, one row per link."""
         sizes = [len(path) for path in self.paths]
         links = self.network.links.index[np.concatenate([np.empty(0, int), *self.paths])]
         table = pd.DataFrame({"trip": np.repeat(self.ids, sizes), "link": links})
@@ -96,4 +104,11 @@ class Trips:
             table["driver"] = np.repeat(self.drivers, sizes)
         if self.filled is not None:
             table["gap_filled"] = np.concatenate([np.empty(0, int), *self.filled])
+        if self.times is not None:
+            departure, table["seconds"] = self.times.repeat(sizes, 0).T
+            table.insert(
+                len(table.columns) - 1,
+                "departure",
+                pd.to_datetime(departure - UNIX_EPOCH, unit="s"),
+            )
         return table

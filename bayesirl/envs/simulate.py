@@ -1,6 +1,6 @@
 """Simulated cities, and honest, vacant and detouring trips on any network."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ from scipy.sparse import csgraph
 
 from bayesirl.data.network import RoadNetwork
 from bayesirl.data.trips import Trips
-from bayesirl.errors import InputError
+from bayesirl.errors import InputError, check_choice
 
 ATTEMPTS = 2000
 
@@ -99,24 +99,43 @@ class TripSimulator:
     def detour(self, low: float = 1.4, high: float = 2.0) -> np.ndarray:
         """The cheapest route through a waypoint, `low` to `high` times as costly as the direct."""
 
-        def attempt() -> list[int]:
-            start, end = self._any_link(), self._any_link()
-            so_far, before = csgraph.dijkstra(self._backward.T, True, start, True)
-            to_go, after = csgraph.dijkstra(self._backward, True, end, True)
-            if not 0 < to_go[start] < np.inf:
-                return []
-            ratio = (so_far + to_go) / to_go[start]
-            waypoints = np.flatnonzero((low <= ratio) & (ratio <= high))
-            if not len(waypoints):
-                return []
-            path = [int(self.rng.choice(waypoints))]
-            while path[0] != start:
-                path.insert(0, before[path[0]])
-            while path[-1] != end:
-                path.append(after[path[-1]])
-            return path
+        return self._first_success(
+            lambda: self._via(self._any_link(), self._any_link(), low, high), "detouring"
+        )
 
-        return self._first_success(attempt, "detouring")
+    def side_trip(self, path: np.ndarray, low: float = 1.3, high: float = 1.8) -> np.ndarray:
+        """The path, with a part of it driven by a waypoint: `low` to `high` times as costly."""
+        costs = self.costs[path]
+
+        def attempt() -> list[int]:
+            leaves = self.rng.integers(max(len(path) // 2, 1))
+            rejoins = self.rng.integers(min(leaves + 4, len(path) - 1), len(path))
+            limits = costs[leaves + 1 : rejoins + 1].sum() + costs.sum() * (
+                np.array([low, high]) - 1
+            )
+            via = self._via(path[leaves], path[rejoins], *limits, relative=False)
+            return via and [*path[:leaves], *via, *path[rejoins + 1 :]]
+
+        return self._first_success(attempt, "side", least=2)
+
+    def _via(
+        self, start: int, end: int, low: float, high: float, relative: bool = True
+    ) -> list[int]:
+        """The cheapest route by some waypoint whose cost, or its ratio, is within limits; or []."""
+        so_far, before = csgraph.dijkstra(self._backward.T, True, start, True)
+        to_go, after = csgraph.dijkstra(self._backward, True, end, True)
+        if not 0 < to_go[start] < np.inf:
+            return []
+        cost = (so_far + to_go) / (to_go[start] if relative else 1)
+        waypoints = np.flatnonzero((low <= cost) & (cost <= high))
+        if not len(waypoints):
+            return []
+        path = [int(self.rng.choice(waypoints))]
+        while path[0] != start:
+            path.insert(0, before[path[0]])
+        while path[-1] != end:
+            path.append(after[path[-1]])
+        return path
 
     def circle(self, path: np.ndarray) -> np.ndarray:
         """The path, then the cheapest loop without a U-turn back to its last link, if any."""
@@ -136,16 +155,21 @@ class TripSimulator:
         ids = [str(i) for i in range(size)]
         return self.plant(Trips(self.network, ids, [self.honest() for _ in ids]), bad)
 
-    def plant(self, trips: Trips, share: float = 0.1) -> tuple[Trips, np.ndarray]:
-        """Replace a share of trips, half by vacant and half by detouring ones.
+    def plant(
+        self, trips: Trips, share: float = 0.1, bad: Sequence[str] = ("detour", "vacant")
+    ) -> tuple[Trips, np.ndarray]:
+        """Replace a share of trips by `bad` kinds in turn: `detour`, `vacant` or `side` trips.
 
-        Also returns each trip's kind: `honest`, `vacant` or `detour`.
+        Also returns each trip's kind, which is otherwise `honest`.
         """
         if not 0 <= share <= 1:
             raise InputError(f"the share of bad trips must be from 0 to 1, not {share}")
+        for kind in bad:
+            check_choice("a kind of bad trip", kind, ("detour", "vacant", "side"))
         paths, kinds = list(trips.paths), np.full(len(trips), "honest")
         for n, i in enumerate(self.rng.choice(len(trips), round(share * len(trips)), False)):
-            paths[i], kinds[i] = (self.vacant(), "vacant") if n % 2 else (self.detour(), "detour")
+            kinds[i] = kind = bad[n % len(bad)]
+            paths[i] = self.side_trip(paths[i]) if kind == "side" else getattr(self, kind)()
         filled = trips.filled and [
             marks if kind == "honest" else np.zeros(len(path), bool)
             for marks, path, kind in zip(trips.filled, paths, kinds, strict=True)
@@ -158,8 +182,10 @@ class TripSimulator:
     def _turns(self, link: int) -> np.ndarray:
         return np.arange(*self.network.first_turn[link : link + 2])
 
-    def _first_success(self, attempt: Callable[[], list[int]], kind: str) -> np.ndarray:
+    def _first_success(
+        self, attempt: Callable[[], list[int]], kind: str, least: int = 0
+    ) -> np.ndarray:
         for _ in range(ATTEMPTS):
-            if len(path := attempt()) >= max(self.min_links, 2):
+            if len(path := attempt()) >= (least or max(self.min_links, 2)):
                 return np.array(path, np.int64)
         raise InputError(f"found no {kind} trip of {self.min_links} links or more on this network")

@@ -1,4 +1,4 @@
-"""Fit RBIRL and its baselines to trips."""
+"""Fit the built-in models to trips."""
 
 import logging
 import reprlib
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import xarray as xr
 
+from bayesirl.data.labels import Labels, with_labels
 from bayesirl.data.mdp import Demonstrations
 from bayesirl.data.network import RoadNetwork
 from bayesirl.data.read_network import read_network
@@ -29,6 +30,8 @@ from bayesirl.inference.target import Call, Target
 from bayesirl.models.demonstrations import Beta
 from bayesirl.models.rewards import (
     BUILT_IN,
+    AdditiveCosts,
+    FeatureCosts,
     LinkCosts,
     RewardPrior,
     TabularRewards,
@@ -43,9 +46,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Model = Literal["rbirl", "gbirl", "birl"] | Callable[..., None]
+Model = Literal["mixture", "rbirl", "gbirl", "birl"] | Callable[..., None]
 Inference = Literal["laplace", "mode", "nuts", "em"] | EM
 PAPER_BETA = 1.5**0.5
+RBIRL_PRIORS = FeatureCosts, LinkCosts
 
 
 @exclusive
@@ -53,12 +57,13 @@ def fit_routes(
     network: "RoadNetwork | Source | nx.Graph",
     trips: Trips | Source,
     *,
-    model: Model = "rbirl",
+    model: Model | None = None,
     inference: Inference | None = None,
     preset: Literal["paper"] | None = None,
-    per: Per = "trip",
+    per: Per | None = None,
     rewards: RewardPrior | None = None,
     beta: Beta = None,
+    labels: Labels | None = None,
     draws: int | None = None,
     fill_gaps: bool = False,
     seed: int = 0,
@@ -68,12 +73,16 @@ def fit_routes(
     Args:
         network: From `read_network`, or anything that it reads.
         trips: From `read_trips`, or anything that it reads.
-        model: RBIRL, one of its baselines, or a NumPyro model of a `Problem` and its actions.
+        model: The mixture of behaviours, RBIRL, one of its baselines, or a NumPyro model of a
+            `Problem` and its actions. By default it is the mixture, or RBIRL if any option is
+            given that only RBIRL has: EM, `preset`, `per`, `beta`, `FeatureCosts` or `LinkCosts`.
         inference: As for `fit`. `em` is variational EM, and an `EM` sets it up.
         preset: `paper` takes the defaults of `inference`, `rewards` and `beta` from the paper.
         per: Whether each action, trip or driver has a reliability of its own.
-        rewards: The prior on rewards, by default `FeatureCosts()`. It must record the site `cost`.
+        rewards: The prior on rewards, which must record the site `cost`. By default it is
+            `AdditiveCosts()` for the mixture, and else `FeatureCosts()`.
         beta: A value of β or a prior on it. By default it is learned.
+        labels: For the mixture, a table `trip,label` or a dict that calls some trips good or bad.
         draws: How many posterior draws to keep: 1,000, or fewer on a large network. NUTS takes more
             if its diagnostics need them.
         fill_gaps: Whether to join links that do not meet by the shortest path.
@@ -90,13 +99,24 @@ def fit_routes(
         log.warning(
             "%d of %d trips were left out; rejected.csv says why", left_out, left_out + len(trips)
         )
+    trips = trips if labels is None else with_labels(trips, labels)
+    em = inference == "em" or isinstance(inference, EM)
+    if model is None:
+        of_rbirl = em or preset or per or beta is not None or type(rewards) in RBIRL_PRIORS
+        model = "rbirl" if of_rbirl else "mixture"
+    if model == "mixture":
+        if em or preset or per not in (None, "trip"):
+            raise InputError("EM, `preset` and `per` are for RBIRL and its baselines")
+        rewards = rewards or AdditiveCosts()
+    elif not callable(model) and (labels is not None or type(rewards) is AdditiveCosts):
+        raise InputError("`labels` and `AdditiveCosts` are for the mixture, which is the default")
     rewards = LinkCosts() if preset and rewards is None else rewards
     options = _Options(model, inference, preset, rewards, beta, draws, seed)
     if not callable(model) and (rewards is None or type(rewards) in BUILT_IN):
         # Before the trips are laid out, which can itself be too much.
         kept = Method(inference, draws).draws_for(network.n_links + network.n_turns)  # type: ignore[arg-type]
         check_memory(trips, kept)
-    return _fit(trips, per, options)
+    return _fit(trips, per or "trip", options)
 
 
 @exclusive
@@ -223,8 +243,8 @@ def _check(problem: Problem, target: Target) -> None:
         )
     if not problem_of(target):
         raise InputError(
-            "the model must observe one site, of `Choices` or a subclass that changes only its "
-            "`policy`; `bi.fit` takes any other"
+            "the model must observe one site, of `Behaviours`, or of `Choices` or a subclass that "
+            "changes only its `policy`; `bi.fit` takes any other"
         )
 
 

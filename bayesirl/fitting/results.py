@@ -16,11 +16,14 @@ from bayesirl.errors import InputError
 from bayesirl.inference.draws import over_draws
 from bayesirl.inference.posterior import Posterior
 from bayesirl.inference.target import Target
+from bayesirl.models.behaviours import Behaviours, chance_name
 from bayesirl.models.choices import Choices, Scores
 from bayesirl.models.comparisons import Comparisons
 from bayesirl.models.own_prior import shown_names
+from bayesirl.models.pace import Pace, delays
 from bayesirl.planning.problem import Problem
-from bayesirl.runs import scoring, storage
+from bayesirl.runs import mixture_scoring, scoring, storage
+from bayesirl.runs.mixture_run import MixtureRun
 from bayesirl.runs.model_run import ModelRun
 from bayesirl.runs.run import Run
 from bayesirl.runs.scoring import Scorer
@@ -64,7 +67,7 @@ def problem_of(target: Target) -> Problem | None:
     shape = target.sites.shapes.get(estimate_site(problem))
     if shape is None or (isinstance(problem.env, RoadNetwork) and shape != (problem.env.n_links,)):
         return None
-    return problem if scoring.can_keep(kinds[0]) else None
+    return problem if kinds[0] is Behaviours or scoring.can_keep(kinds[0]) else None
 
 
 def run_of(
@@ -84,6 +87,8 @@ def run_of(
         "seed": seed,
         "scales": {n: v for n, v in scales.items() if v.size <= 100},
     }
+    if problem and Behaviours in target.sites.kinds.values():
+        return _mixture_run(posterior, problem, tree, info)
     if problem and (run := _trip_run(posterior, problem, tree, info)):
         return run
 
@@ -122,20 +127,57 @@ def _trip_run(
         return None
     else:
         table = scoring.mean_scores(problem, map(target.jit(scores), z), len(z))
-    if not np.isfinite(table["log_prob"]).all():
+    run = RouteRun if isinstance(problem.env, RoadNetwork) else MDPRun
+    return _created(run, posterior, problem, tree, table.drop(columns="log_prob"), info)
+
+
+def _mixture_run(
+    posterior: Posterior, problem: Problem, tree: xr.DataTree, info: dict[str, Any]
+) -> Run:
+    target, z, trips = posterior.target, posterior.thinned(SCORING_DRAWS), problem.legs.trips
+    (site,), behaviours = target.sites.observed, []
+
+    def kept(target: Target, z: Array) -> dict[str, Array]:
+        paths = target.observations(z)[site].distribution
+        behaviours[:] = paths.behaviours
+        return mixture_scoring.kept(paths)
+
+    draws = over_draws(target.jit(kept, target.small), z, "costs")
+    tree["moves"] = mixture_scoring.kept_group(draws)
+    # The tree has these for every draw, from its log-likelihood. They are too many to keep.
+    names, found = [chance_name(one.name) for one in behaviours], tree["posterior"].to_dataset()
+    rows = {name: found[name].values.reshape(-1, len(trips)) for name in names}
+    chances = {
+        name: p[:: max(len(p) // SCORING_DRAWS, 1)].mean(0, float) for name, p in rows.items()
+    }
+    tree["posterior"] = found.drop_vars([*rows, Behaviours.source_dim])
+
+    delay = delays(trips)
+    pace = Pace.learned(delay, mixture_scoring.log_odds(chances))
+    info["settings"] |= {"per": "trip", "eta": 1.0}
+    info |= {"behaviours": [one._asdict() for one in behaviours], "pace": pace._asdict()}
+    reward = draws["reward"].mean(0, float)
+    table = mixture_scoring.trip_table(problem, chances, reward, pace, delay)
+    return _created(MixtureRun, posterior, problem, tree, table, info)
+
+
+def _created(
+    kind: type[Run],
+    posterior: Posterior,
+    problem: Problem,
+    tree: xr.DataTree,
+    trips: pd.DataFrame,
+    info: dict[str, Any],
+) -> Run:
+    if not all(np.isfinite(terms).all() for terms in tree["log_likelihood"].data_vars.values()):
         posterior.problems.append("some posterior draws give the trips no finite likelihood")
     sizes, roads = tree["posterior"].sizes, isinstance(problem.env, RoadNetwork)
     features = {
         d: problem.coords[d] for d in ("link_feature", "turn_feature") if roads and d in sizes
     }
-    return (RouteRun if roads else MDPRun).create(
-        tree,
-        storage.to_tables(problem.data) | {"trips": table.drop(columns="log_prob")},
-        posterior,
-        kind="routes" if roads else "mdp",
-        features=features,
-        **info,
-    )
+    tables = storage.to_tables(problem.data) | {"trips": trips}
+    name = "routes" if roads else "mdp"
+    return kind.create(tree, tables, posterior, kind=name, features=features, **info)
 
 
 def _sources(posterior: Posterior, coords: Coords) -> dict[str, pd.DataFrame]:

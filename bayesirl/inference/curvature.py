@@ -11,6 +11,9 @@ from bayesirl.kernels import products
 from bayesirl.kernels.simd import LANES
 from bayesirl.progress import progress
 
+# The residual that an iterative solve leaves, as a share of the first.
+TOLERANCE = 0.02
+
 
 class DenseCurvature:
     """H = LLᵀ. `unwhiten` applies L⁻ᵀ, so it turns white noise into draws from N(0, H⁻¹)."""
@@ -34,7 +37,7 @@ class DenseCurvature:
     def times(self, rows: np.ndarray) -> np.ndarray:
         return rows @ self._factor @ self._factor.T
 
-    def solve(self, rows: np.ndarray) -> np.ndarray:
+    def solve(self, rows: np.ndarray, tolerance: float = 0.0) -> np.ndarray:
         return linalg.cho_solve((self._factor, True), rows.T, check_finite=False).T
 
     def unwhiten(self, x: np.ndarray) -> np.ndarray:
@@ -63,8 +66,6 @@ class IterativeCurvature:
         noise: Draws `LANES` rows from N(0, F).
     """
 
-    # The residual that is left, as a share of the first.
-    TOLERANCE = 0.02
     # Only a prior with no curvature, which leaves H singular, needs this many.
     MOST_ITERATIONS = 10_000
 
@@ -100,7 +101,7 @@ class IterativeCurvature:
         diagonal = np.mean([(self._noise(rng) ** 2).mean(0) for _ in range(3)], axis=0)
         return (diagonal + self._prior) ** -0.5
 
-    def solve(self, b: np.ndarray) -> np.ndarray:
+    def solve(self, b: np.ndarray, tolerance: float = TOLERANCE) -> np.ndarray:
         """Preconditioned conjugate gradients on every row at once."""
         inverse = self._scale**2
         # So that each row is solved to the same relative precision. A row may be solved at once.
@@ -109,7 +110,7 @@ class IterativeCurvature:
         direction = residual * inverse
         size = np.vecdot(residual, direction)[:, None]
         for _ in range(self.MOST_ITERATIONS):
-            if not size.mean() > self.TOLERANCE**2:
+            if not size.mean() > tolerance**2:
                 break
             product = self.times(direction)
             step = size / (np.vecdot(direction, product)[:, None] + tiny)
@@ -180,8 +181,9 @@ class CorrectedCurvature:
     def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
         return self._correct(self.base.sample(rng, size))
 
-    def solve(self, rows: np.ndarray) -> np.ndarray:
-        return self._correct(self.base.solve(rows + rows @ self._along.T @ self._update))
+    def solve(self, rows: np.ndarray, tolerance: float = TOLERANCE) -> np.ndarray:
+        rows = rows + rows @ self._along.T @ self._update
+        return self._correct(self.base.solve(rows, tolerance))
 
     @property
     def correction(self) -> tuple[np.ndarray, np.ndarray]:

@@ -32,16 +32,19 @@ from bayesirl.kernels.simd import LANES
 DENSE_LIMIT = 5000
 # Gradients are differenced across about this many conditional sds.
 STEP = 1e-5
-# Entries for each column.
-SMALL_ROOT = 20
+# The same, for a few solves with a smooth likelihood.
+ROUGH_LIMIT = 1000
 
 
-def curvature_at(target: Target, z: np.ndarray) -> Curvature:
-    """A fast curvature takes as known whatever its distribution integrates out."""
+def curvature_at(target: Target, z: np.ndarray, rough: bool = False) -> Curvature:
+    """A fast curvature takes as known whatever its distribution integrates out.
+
+    A `rough` one is for a few solves, which may not repay a dense factor.
+    """
     if not target.sites.informed:
         _check_dense(target, "a Gaussian approximation needs a fast curvature for the likelihood")
         return DenseCurvature(_differences(lambda z: target.value_and_grad(z)[1], z))
-    return _from_root(target, z, _root(target, z))
+    return _from_root(target, z, _root(target, z), rough)
 
 
 def marginal_curvature(target: Target, z: np.ndarray) -> AnyCurvature:
@@ -89,40 +92,38 @@ def _measured(target: Target, z: np.ndarray, sites: list[str], offsets: np.ndarr
     )
 
 
-def _from_root(target: Target, z: np.ndarray, root: sparse.csr_array) -> Curvature:
+def _from_root(
+    target: Target, z: np.ndarray, root: sparse.csr_array, rough: bool = False
+) -> Curvature:
     generic = len(target.sites.informed) < len(target.sites.observed)
     if generic:
         _check_dense(target, "every observed site needs a fast curvature")
     push, pull = partial(target.jit(_push, target.small), z), partial(target.jit(_pull), z)
-    # A large root is best multiplied as it is, and a small one is best made a root for z itself.
-    dense, small = target.size <= DENSE_LIMIT, root.nnz < SMALL_ROOT * root.shape[1]
-    slopes = None
-    if dense or small:
+    prior, dense, slopes = _prior_precision(target, z), target.size <= DENSE_LIMIT, None
+    if dense or target.sites.smooth:
         slopes = jacobian.by_sites(push, target.size, target.sites.positions.values())
+    if slopes is None and dense:
+        slopes = jacobian.by_columns(push, target.size, np.arange(target.size))
+    # The root of a likelihood with kinks has far more entries, and would gain yet more by this.
+    if slopes is not None and target.sites.smooth:
+        root, slopes = root @ slopes, sparse.eye_array(target.size, format="csr")
+        push, pull = _as_lanes, np.transpose
+        dense &= not (rough and target.size > ROUGH_LIMIT and prior.ndim == 1)
     if dense:
-        if slopes is None:
-            slopes = jacobian.by_columns(push, target.size, np.arange(target.size))
         root = root.astype(float)
-        if small:
-            information = (root := root @ slopes).T @ root
-        else:
-            information = slopes.T @ (root.T @ root) @ slopes
-        prior = _prior_precision(target, z)
-        precision = (
-            information
-            + (sparse.diags_array(prior) if prior.ndim == 1 else sparse.csr_array(prior))
-        ).toarray()
+        precision = slopes.T @ (root.T @ root) @ slopes
+        precision += sparse.diags_array(prior) if prior.ndim == 1 else sparse.csr_array(prior)
+        precision = precision.toarray()
         if generic:
             precision += _differences(target.jit(_generic_gradient), z)
         return DenseCurvature(precision)
 
-    if slopes is not None:
-        root, push, pull = root @ slopes, _as_lanes, np.transpose
-    diagonal = _prior_precision(target, z)
     cuts = np.linspace(0, root.shape[0], 2 + (root.nnz > 100_000), dtype=int).tolist()
-    arrays = root.indptr.astype(np.uint32), root.indices.astype(np.uint32), root.data
+    arrays = root.indptr.astype(np.uint32), root.indices.astype(np.uint32), root.data.astype("f4")
 
     def times_information(rows: np.ndarray) -> np.ndarray:
+        if len(rows) == 1 and push is _as_lanes:
+            return products.gram_times_one(*arrays, rows[0].astype("f4"))[None]
         parts = bridge.in_parts(products.gram_times, cuts, *arrays, np.asarray(push(rows)))
         return np.asarray(pull(reduce(operator.iadd, parts)))[: len(rows)]
 
@@ -130,7 +131,7 @@ def _from_root(target: Target, z: np.ndarray, root: sparse.csr_array) -> Curvatu
         white = rng.standard_normal((root.shape[0], LANES), np.float32)
         return np.asarray(pull((root.T @ white).astype(float)))
 
-    return IterativeCurvature(times_information, noise, np.abs(diagonal))
+    return IterativeCurvature(times_information, noise, np.abs(prior))
 
 
 def _root(target: Target, z: np.ndarray) -> sparse.csr_array:

@@ -1,13 +1,15 @@
 """The Gaussian approximation of a posterior."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesirl.inference.curvature import Gaussian, is_dense
-from bayesirl.inference.information import hidden_sites, marginal_curvature
-from bayesirl.inference.mode import ValueAndGrad, descend, find_mode
+from bayesirl.inference.information import curvature_at, hidden_sites, marginal_curvature
+from bayesirl.inference.mode import descent_for, find_mode
+from bayesirl.inference.newton import ValueAndGrad
 from bayesirl.inference.posterior import Posterior
 from bayesirl.inference.skew import Skew, skew_of
 from bayesirl.inference.target import Target
@@ -62,7 +64,11 @@ def approximate(target: Target, seed: int, at_mode: bool = False) -> Approximati
     mode = find_mode(target, rough=not at_mode)
     diagnostics = {"rounds": len(mode.log_density), "log_density": mode.log_density[-1]}
     problems = [] if mode.converged else ["the search for the mode was still climbing at its end"]
-    found = Approximation(mode.target, gaussian_at(mode.target, mode.z), problems, diagnostics)
+    # `recentred` soon replaces the first Gaussian.
+    rough = target.sites.smooth and not at_mode
+    curvature = partial(curvature_at, rough=True) if rough else marginal_curvature
+    gaussian = Gaussian(mode.z, curvature(mode.target, mode.z))
+    found = Approximation(mode.target, gaussian, problems, diagnostics)
     return found if at_mode else recentred(found, seed)
 
 
@@ -92,7 +98,7 @@ def recentred(found: Approximation, seed: int) -> Approximation:
         for done in range(MOST_ROUNDS):
             if done < 2:
                 offsets, best = Gaussian(z, curvature).offsets(seed, pairs), None
-            z, _, gain = descend(averaged, z, curvature, 8, SETTLED**2 * len(z) / 4)
+            z, _, gain = descent_for(target)(averaged, z, curvature, 8, SETTLED**2 * len(z) / 4)
             shift = float(np.sqrt(2 * gain / len(z)))
             bar.update()
             if done == 0:
@@ -113,7 +119,7 @@ def _skews(found: Approximation) -> list[Skew]:
     """For each of the `hidden_sites` that is one number."""
     target, gaussian = found.target, found.gaussian
     large = target.size > SKEW_PARAMETERS or target.sites.observations > SKEW_OBSERVATIONS
-    if large or not is_dense(gaussian.curvature) or found.probes is None:
+    if large or target.sites.smooth or not is_dense(gaussian.curvature) or found.probes is None:
         return []
 
     sites = (target.sites.positions[name] for name in hidden_sites(target, gaussian.centre))

@@ -9,13 +9,15 @@ from scipy import optimize
 
 from bayesirl.inference.curvature import AnyCurvature, is_dense
 from bayesirl.inference.information import curvature_at, hidden_sites
+from bayesirl.inference.newton import ValueAndGrad, newton_descent
 from bayesirl.inference.scales import ScaleTuner
 from bayesirl.inference.target import Target
 from bayesirl.progress import progress
 
-ValueAndGrad = Callable[[np.ndarray], tuple[Any, Any]]
 # Prior scales have settled when no log of one changes by this much.
 SETTLED_SCALE = 0.03
+# Before the curvature is renewed.
+NEWTON_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,15 @@ def descend(
     return (best, min(visited), visited[0] - min(visited)) if visited else (z, np.nan, np.nan)
 
 
+def descent_for(target: Target) -> Callable[..., tuple[np.ndarray, float, float]]:
+    """`descend`, or a quicker one that a kink would stall."""
+    if not target.sites.smooth:
+        return descend
+    return lambda value_and_grad, z, curvature, iterations, enough: newton_descent(
+        value_and_grad, z, curvature, min(iterations, NEWTON_STEPS), max(enough, 1e-3)
+    )
+
+
 def find_mode(target: Target, rough: bool = False, rounds: int = 40, tune: bool = True) -> Mode:
     """Alternate L-BFGS with a fresh curvature and scales, until a whole round changes neither.
 
@@ -95,12 +106,12 @@ def find_mode(target: Target, rough: bool = False, rounds: int = 40, tune: bool 
     settled = not (tune and target.sites.scale_of)
     with progress("finding the mode", unit="round") as bar:
         for _ in range(rounds):
-            curvature = curvature_at(target, z)
+            curvature = curvature_at(target, z, rough=True)
             if history and not settled:
                 target, change = tuner.update(target, z, curvature)
                 settled = change < SETTLED_SCALE
-            z, value, gain = descend(target.value_and_grad, z, curvature, 30, level)
-            if settled and gain < enough / 100:
+            z, value, gain = descent_for(target)(target.value_and_grad, z, curvature, 30, level)
+            if settled and gain < enough / 100 and not target.sites.smooth:
                 # A line search also stalls at a kink, so look again from nearby.
                 nearby = z + curvature.unwhiten(rng.normal(0, 0.5, len(z)))
                 other, lower, _ = descend(target.value_and_grad, nearby, curvature, 30, level)
@@ -130,4 +141,4 @@ def _first_guess(target: Target, level: float) -> np.ndarray:
         value, gradient = target.value_and_grad(point)
         return value, np.where(held, 0, gradient)
 
-    return descend(others, z, curvature_at(target, z), 30, 10 * level)[0]
+    return descent_for(target)(others, z, curvature_at(target, z, rough=True), 30, 10 * level)[0]

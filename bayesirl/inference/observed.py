@@ -9,7 +9,8 @@ Any NumPyro distribution can be observed. One may also have these, which docs/mo
   `NotImplementedError` if it cannot;
 - `statistic(value)`, a number for each term that no model enters, of a value or of what `simulate`
   gives. ArviZ's groups hold it in place of the value;
-- `natural`, `information(value)` and `scaling`, for a fast curvature.
+- `natural`, `information(value)` and `scaling`, for a fast curvature; and `smooth`, if the
+  likelihood has no kinks, for a quicker search by that curvature.
 """
 
 from typing import Any, NamedTuple

@@ -47,6 +47,12 @@ class Sites:
     positions: dict[str, np.ndarray] = field(default_factory=dict)
     unravel: Callable[[Array], dict[str, Array]] = field(init=False)
 
+    @property
+    def smooth(self) -> bool:
+        """Whether every observed site has a fast curvature, and a likelihood without kinks."""
+        has = (n in self.informed and getattr(k, "smooth", False) for n, k in self.kinds.items())
+        return bool(self.informed) and all(has)
+
     def note(self, name: str, site: dict[str, Any]) -> None:
         if site["type"] == "param":
             self.constraints[name] = site["kwargs"].get("constraint", constraints.real)

@@ -55,7 +55,11 @@ def entries(tree: Tree, pairs: Pairs, up: ndarray, down: ndarray, out: ndarray, 
             left = np.int64(pairs.shared[i]) - top
             if left <= 0:
                 break
-            out[i] = add_lanes(out[i], _terms(pairs.start[i], pairs.end[i], left, rising, falling, mask, logs), logs)
+            out[i] = add_lanes(
+                out[i],
+                _terms(pairs.start[i], pairs.end[i], left, rising, falling, mask, logs),
+                logs,
+            )
 
 
 @kernel()

@@ -41,3 +41,16 @@ def gram_times(
         for i in range(first[row], first[row + 1]):
             store(out, columns[i] * LANES, load(out, columns[i] * LANES) + along * values[i])
     return out
+
+
+@kernel(fastmath=True)
+def gram_times_one(first: ndarray, columns: ndarray, values: ndarray, x: ndarray) -> ndarray:
+    """`gram_times` for all the rows and one vector, in float32."""
+    out = np.zeros_like(x)
+    for row in range(len(first) - 1):
+        along = np.float32(0)
+        for i in range(first[row], first[row + 1]):
+            along += x[columns[i]] * values[i]
+        for i in range(first[row], first[row + 1]):
+            out[columns[i]] += along * values[i]
+    return out

@@ -1,3 +1,5 @@
+from .behaviour_paths import Behaviour as Behaviour
+from .behaviours import Behaviours as Behaviours
 from .board import leaderboard as leaderboard
 from .both_kinds import joint as joint
 from .choices import Choices as Choices
@@ -21,6 +23,8 @@ from .reliability import gaussian as gaussian
 from .reliability import horseshoe as horseshoe
 from .reliability import laplace as laplace
 from .reliability import two_classes as two_classes
+from .rewards import AdditiveCosts as AdditiveCosts
 from .rewards import FeatureCosts as FeatureCosts
 from .rewards import LinkCosts as LinkCosts
 from .rewards import TabularRewards as TabularRewards
+from .road_mixture import mixture as mixture

@@ -10,12 +10,17 @@ from scipy import sparse
 
 from bayesirl.planning.factors import draw_paths
 from bayesirl.planning.problem import Problem
+from bayesirl.planning.walks import cut_at
 
 # The weights out of a link, whose sum is r, are divided by (1 + r^KNEE)^(1/KNEE) and by a hair more,
 # so that no cycle is free and Z is always finite. It changes little while r is under 0.7.
 KNEE, HAIR = 8, 1e-3
 # Pairs of paths that measure the information: so many for each trip, within these limits.
 PAIRS, FEWEST_PAIRS = 4, 8000
+# The chance of each number of turns in a lapse. Honest drivers often make shorter ones.
+LAPSES = {8: 0.5, 12: 0.3, 16: 0.2}
+# Half of all lapses begin within this many turns, and the rest have a long tail.
+ONSET = 10
 
 
 class Behaviour(NamedTuple):
@@ -24,12 +29,22 @@ class Behaviour(NamedTuple):
     Attributes:
         name: `direct`, or a kind of anomaly. Several may share one.
         costs: Which row of the costs it acts on.
-        waypoint: Whether it first goes to a link that is picked at random.
+        waypoint: The row of costs on which it first goes to a link picked at random, if it does.
+        lapse: The row of costs by which it wanders for some turns on the way, if it does.
     """
 
     name: str
     costs: int
-    waypoint: bool = False
+    waypoint: int | None = None
+    lapse: int | None = None
+
+    @property
+    def strays(self) -> bool:
+        return self.waypoint is not None or self.lapse is not None
+
+    @property
+    def setting_out(self) -> int:
+        return self.costs if self.waypoint is None else self.waypoint
 
 
 def log_weights(network: Any, costs: Array) -> Array:
@@ -37,6 +52,88 @@ def log_weights(network: Any, costs: Array) -> Array:
     link, size = network.from_link, network.n_links
     total = jax.ops.segment_sum(jnp.exp(-costs.T.clip(-30)), link, size, indices_are_sorted=True)
     return -costs.clip(-30) - (jnp.log1p(total**KNEE) / KNEE + HAIR)[link].T
+
+
+def each_exit(network: Any, log_weight: Array) -> Array:
+    """[turns], the log of each one's share of the weight out of its link."""
+    total = jax.ops.segment_sum(jnp.exp(log_weight), network.from_link, network.n_links, True)
+    return log_weight - jnp.log(total[network.from_link])
+
+
+def new_trips(
+    problem: Problem,
+    behaviours: tuple[Behaviour, ...],
+    log_weight: np.ndarray,
+    log_share: np.ndarray,
+    seed: int,
+) -> tuple[np.ndarray, ...]:
+    """A trip between the ends of each of a problem's, as the fields of `Walks`; and its behaviour.
+
+    A behaviour can fail, as when its waypoint cannot be reached. The trip is then drawn afresh.
+    """
+    rng, size, room = np.random.default_rng(seed), problem.n_trips, cut_at(problem)
+    network, paths = problem.legs.trips.network, problem.legs.trips.paths
+    ends, left = np.array([(path[0], path[-1]) for path in paths]), np.arange(size)
+    moves, which = np.full((size, room), -1, np.int32), np.zeros(size, np.int32)
+    usable = np.isfinite(log_weight).all() and np.isfinite(log_share).all()
+    while usable and len(left):
+        which[left] = (log_share + rng.gumbel(size=(len(left), len(log_share)))).argmax(1)
+        chosen = [behaviours[i] for i in which[left]]
+        drawn = _attempts(network, chosen, log_weight, *ends[left].T, room, rng)
+        for trip, turns in zip(left, drawn, strict=True):
+            if turns is not None:
+                moves[trip, : len(turns) + 1] = np.append(turns, network.n_turns)[:room]
+        left = left[[turns is None for turns in drawn]]
+    steps = (moves >= 0).sum(1) if usable else np.full(size, -1)
+    ended = moves.max(1) == network.n_turns
+    place = np.where(ended, ends[:, 1], network.to_link.take(moves[:, -1], mode="clip"))
+    return moves, steps.astype(np.int32), place.astype(np.int32), ended, which
+
+
+def _attempts(
+    network: Any,
+    behaviours: list[Behaviour],
+    log_weight: np.ndarray,
+    start: np.ndarray,
+    end: np.ndarray,
+    most: int,
+    rng: np.random.Generator,
+) -> list[np.ndarray | None]:
+    """The turns of a path for each behaviour, or None where it failed."""
+
+    def routes(rows: np.ndarray, start: np.ndarray, end: np.ndarray) -> list[np.ndarray | None]:
+        asked = np.column_stack([rows, start, end])
+        turns, sizes = draw_paths(network, log_weight, asked, most, rng.integers(2**31))
+        found = np.split(turns, sizes.cumsum()[:-1])
+        return [t if len(t) or a == b else None for t, a, b in zip(found, start, end, strict=True)]
+
+    rows = np.array([(one.setting_out, one.costs) for one in behaviours])
+    waypoint = [one.waypoint is not None for one in behaviours]
+    goal = np.where(waypoint, rng.integers(network.n_links, size=len(end)), end)
+    found = routes(rows[:, 0], start, goal)
+    for i, one in enumerate(behaviours):
+        if one.lapse is not None and found[i] is not None:
+            found[i] = turns = _with_lapse(network, log_weight[one.lapse], start[i], found[i], rng)
+            goal[i] = end[i] if turns is None else network.to_link[turns[-1]]
+    if len(onward := np.flatnonzero([one.strays for one in behaviours])):
+        for i, rest in zip(onward, routes(rows[onward, 1], goal[onward], end[onward]), strict=True):
+            found[i] = None if rest is None or found[i] is None else np.append(found[i], rest)
+    return found
+
+
+def _with_lapse(
+    network: Any, log_weight: np.ndarray, start: int, turns: Any, rng: np.random.Generator
+) -> np.ndarray | None:
+    """The route as far as a lapse, and the lapse; None if it arrives first or meets a dead end."""
+    if (onset := int(ONSET / (1 - rng.random()) - ONSET)) > len(turns):
+        return None
+    turns = list(turns[:onset])
+    for _ in range(rng.choice([*LAPSES], p=[*LAPSES.values()])):
+        link = network.to_link[turns[-1]] if turns else start
+        if not len(exits := np.arange(*network.first_turn[link : link + 2])):
+            return None
+        turns.append(exits[np.argmax(log_weight[exits] + rng.gumbel(size=len(exits)))])
+    return np.array(turns)
 
 
 def information(
@@ -50,7 +147,7 @@ def information(
 ) -> sparse.csr_array:
     """S, where SᵀS is the information about the costs and then the log shares.
 
-    That about the costs takes each trip's behaviour as known. It is the covariance of how often a
+    It takes each trip's behaviour as known. That about the costs is the covariance of how often a
     path takes each turn, which is half the mean square of the difference between two paths.
 
     Args:
@@ -64,13 +161,13 @@ def information(
     each = min(problem.n_trips / FEWEST_PAIRS, 1 / PAIRS)
     asked, waypoints, rng = [], iter(waypoint), np.random.default_rng(0)
     for one, share in zip(behaviours, chance * weight / each, strict=True):
-        if one.waypoint:
+        if one.waypoint is None:
+            parts = [(one.costs, *legs.ends[:, _resampled(share[legs.trip], rng)])]
+        else:
             visit = _resampled(share[legs.trip[legs.leg]] * next(waypoints), rng)
             (start, end), via = legs.ends[:, legs.leg[visit]], legs.link[visit]
-            ends = np.hstack([[start, via], [via, end]])
-        else:
-            ends = legs.ends[:, _resampled(share[legs.trip], rng)]
-        asked.append(np.column_stack([np.full(ends.shape[1], one.costs), *ends]))
+            parts = [(one.waypoint, start, via), (one.costs, via, end)]
+        asked += [np.column_stack(np.broadcast_arrays(*part)) for part in parts]
     paths = np.concatenate(asked).repeat(2, 0)
     most = 20 * int(problem.trip_steps.max() + 1)
     turns, sizes = draw_paths(network, log_weight, paths, most, 0)
@@ -81,8 +178,8 @@ def information(
     on_costs = differences @ _slopes(network, log_weight)
     on_costs.data[abs(on_costs.data) < 1e-9] = 0
     on_costs.eliminate_zeros()
-    scores = (chance.T - np.exp(log_share)) * np.sqrt(weight)[:, None]
-    on_shares = sparse.csr_array(np.linalg.qr(scores, "r"))
+    share = np.exp(log_share)
+    on_shares = sparse.csr_array(np.sqrt(weight.sum() * share)[:, None] * (np.eye(len(share)) - share))
     used = np.diff(on_costs.indptr) > 0
     return sparse.block_diag([on_costs[used], on_shares], "csr")
 

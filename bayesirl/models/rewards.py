@@ -31,6 +31,12 @@ from bayesirl.models.choices import Moves
 from bayesirl.planning.problem import Problem
 
 RewardPrior = Callable[[Problem], Moves]
+# Of the bend that keeps `AdditiveCosts` positive.
+SHARPNESS = 4
+# Trips show only α·cost, and cannot show how reliable the most reliable of their drivers are. The
+# recorded costs carry that doubt as one factor, whose log has this sd.
+SCALE_SD = 0.12
+USUAL_TURN_COSTS = {"left": 0.7, "right": 0.7, "u_turn": 2.5}
 
 
 def _normal(name: str, plate: str, size: int, mean: ArrayLike, sd: ArrayLike) -> Array:
@@ -38,10 +44,15 @@ def _normal(name: str, plate: str, size: int, mean: ArrayLike, sd: ArrayLike) ->
         return numpyro.sample(name, dist.Normal(mean, sd))
 
 
-def _effect(name: str, plate: str, features: pd.DataFrame, sd: float) -> Array:
+def _effect(name: str, plate: str, features: pd.DataFrame, sd: float, mean: ArrayLike = 0.0) -> Array:
     if features.empty:
         return jnp.zeros(len(features))
-    return features.to_numpy() @ _normal(name, plate, features.shape[1], 0.0, sd)
+    return features.to_numpy() @ _normal(name, plate, features.shape[1], mean, sd)
+
+
+def usual_turn_costs(features: pd.DataFrame) -> np.ndarray:
+    """A prior mean for the weight of each feature."""
+    return np.array([USUAL_TURN_COSTS.get(name, 0.0) for name in features])
 
 
 def _record(name: str, plate: str, value: Array) -> Array:
@@ -72,36 +83,66 @@ def _shrunken(name: str, plate: str, sd: float | None, relative: np.ndarray) -> 
 
 
 @dataclass(frozen=True)
-class FeatureCosts:
-    """Costs from link and turn features, with shrunken link and turn effects.
-
-    A link's cost is softplus(length·(rate + features) + junction + link effect), with length in
-    typical links. A move's cost adds its turn's features and effect inside the softplus.
+class _Effects:
+    """What the priors that are built on features share.
 
     Attributes:
         link_sd: The prior sd of the effect of a link of typical length; 0 leaves the effects out.
             By default a fit sets it by maximising the marginal likelihood.
         turn_sd: The same for turns.
-        habits: Whether drivers have likings for kinds of turn, and for stopping on arrival, that
-            hold however unreliable they are.
     """
 
     link_sd: float | None = None
     turn_sd: float | None = None
-    habits: bool = True
 
     def __post_init__(self) -> None:
         for name, sd in ("link_sd", self.link_sd), ("turn_sd", self.turn_sd):
             if sd is not None:
                 _check_sd(name, sd, zero=True)
 
+    def _links(self, network: RoadNetwork, typical_rate: float) -> Array:
+        rate = numpyro.sample("rate", dist.Normal(typical_rate, 2.0))
+        rate += _effect("link_weight", "link_feature", link_features(network), 0.7)
+        link = network.lengths * rate + numpyro.sample("junction", dist.Normal(0.0, 1.0))
+        return link + _shrunken("link_effect", "link", self.link_sd, _spread(network))
+
+
+@dataclass(frozen=True)
+class AdditiveCosts(_Effects):
+    """As `FeatureCosts`, with a turn's cost added to that of the link that it enters.
+
+    The sum may be negative, which soft values allow and RBIRL does not. It predicts better.
+    """
+
     def __call__(self, problem: Problem) -> Moves:
         network = _network(problem)
-        length, kinds = network.lengths, turn_features(network)
-        rate = numpyro.sample("rate", dist.Normal(2.0, 2.0))
-        rate += _effect("link_weight", "link_feature", link_features(network), 0.7)
-        link = length * rate + numpyro.sample("junction", dist.Normal(0.0, 1.0))
-        link += _shrunken("link_effect", "link", self.link_sd, _spread(network))
+        link, kinds = softplus(SHARPNESS * self._links(network, 1.0)) / SHARPNESS, turn_features(network)
+        _record("cost", "link", link * numpyro.sample("cost_scale", dist.LogNormal(0.0, SCALE_SD)))
+        turn = _shrunken("turn_effect", "turn", self.turn_sd, np.ones(network.n_turns))
+        turn += _effect("turn_weight", "turn_feature", kinds, 1.5, usual_turn_costs(kinds))
+        if "u_turn" in kinds:  # One is made partway along a link, and saves some of its length.
+            longer = kinds["u_turn"].to_numpy() * (network.lengths[network.to_link] - 1)
+            turn -= longer * numpyro.sample("u_turn_saving", dist.Normal(0.0, 1.0))
+        return Moves.of(-link[network.to_link] - turn)
+
+
+@dataclass(frozen=True)
+class FeatureCosts(_Effects):
+    """Costs from link and turn features, with shrunken link and turn effects.
+
+    A link's cost is softplus(length·(rate + features) + junction + link effect), with length in
+    typical links. A move's cost adds its turn's features and effect inside the softplus.
+
+    Attributes:
+        habits: Whether drivers have likings for kinds of turn, and for stopping on arrival, that
+            hold however unreliable they are.
+    """
+
+    habits: bool = True
+
+    def __call__(self, problem: Problem) -> Moves:
+        network = _network(problem)
+        link, kinds = self._links(network, 2.0), turn_features(network)
         _record("cost", "link", softplus(link))
 
         turn = _shrunken("turn_effect", "turn", self.turn_sd, np.ones(network.n_turns))
@@ -218,7 +259,7 @@ class TabularRewards:
         return Moves.of(reward)
 
 
-BUILT_IN = FeatureCosts, LinkCosts, TabularRewards
+BUILT_IN = AdditiveCosts, FeatureCosts, LinkCosts, TabularRewards
 SCALE = "reward_scale"
 
 

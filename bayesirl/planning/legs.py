@@ -1,11 +1,15 @@
 """Trips laid out for soft values."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from bayesirl.data.trips import Trips
 from bayesirl.planning.soft import SoftValues
+
+# A link is busy if trips leave it this often.
+BUSY = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +20,7 @@ class Legs:
         link, leg: [visits], each recorded link in order, and the leg that it is in.
         trip: [legs].
         ends: [2, legs], the first and last link of each.
-        turn, turn_trip: [turns], each recorded turn and its trip.
+        turn, turn_trip, onto: [turns], each recorded turn, its trip and the visit that it begins.
     """
 
     trips: Trips
@@ -27,6 +31,7 @@ class Legs:
     ends: np.ndarray
     turn: np.ndarray
     turn_trip: np.ndarray
+    onto: np.ndarray
     _values: dict[tuple[bool, ...], SoftValues] = field(default_factory=dict)
 
     @classmethod
@@ -40,7 +45,15 @@ class Legs:
         link, trip, begins = link[recorded], trip[recorded], begins[recorded]
         ends, onto = np.stack([link[begins], link[np.roll(begins, -1)]]), np.flatnonzero(~begins)
         turn = trips.network.find_turns(link[onto - 1], link[onto])
-        return cls(trips, compiled, link, begins.cumsum() - 1, trip[begins], ends, turn, trip[onto])
+        leg = begins.cumsum() - 1
+        return cls(trips, compiled, link, leg, trip[begins], ends, turn, trip[onto], onto)
+
+    @cached_property
+    def busy_turns(self) -> np.ndarray:
+        """The turns out of busy links."""
+        network = self.trips.network
+        left = np.bincount(network.from_link[self.turn], minlength=network.n_links)
+        return np.flatnonzero(left[network.from_link] >= BUSY)
 
     def values(self, waypoints: tuple[bool, ...]) -> SoftValues:
         """For behaviours that each have `waypoints` or not.

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from bayesirl.data.features import link_features, turn_features
+from bayesirl.data.features import link_features, move_features, turn_features
 from bayesirl.data.mdp import Demonstrations, TabularMDP
 from bayesirl.data.network import RoadNetwork
 from bayesirl.data.trips import Trips
@@ -133,9 +133,13 @@ class Problem:
             pairs = np.ndindex(env.allowed.shape)
             return coords | {"move": [f"state {state}, action {action}" for state, action in pairs]}
         links = env.links.index
+        turns = links[env.from_link] + " → " + links[env.to_link]
         return coords | {
             "link": list(links),
-            "turn": list(links[env.from_link] + " → " + links[env.to_link]),
+            "turn": list(turns),
+            "busy_turn": list(turns[self.legs.busy_turns]),
+            "term": list(move_features(env)),
+            "kind": list(move_features(env, per_length=False)),
             "link_feature": list(link_features(env)),
             "turn_feature": list(turn_features(env)),
         }

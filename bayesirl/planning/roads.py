@@ -203,3 +203,20 @@ def _neighbours_together(network: RoadNetwork, destinations: np.ndarray) -> np.n
         return halve(group[:middle]) + halve(group[middle:])
 
     return np.concatenate(halve(destinations))
+
+
+def best_routes(
+    network: RoadNetwork, reward: np.ndarray, start: np.ndarray, end: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Every turn of the best route between each two links, in no order: its route, and the turn."""
+    planner = RoutePlanner(network, start, end, compiled=True)
+    (q, trees), target = planner._solve(reward), planner._target[planner.decision]
+    # A tree is exact only from where the first turn leads.
+    rank = np.where(planner.options >= 0, q, -np.inf).argmax(1)[planner.decision]
+    route, link, found = np.arange(len(start)), start, [np.empty((2, 0), int)]
+    while len(route := route[(going := link != end[route])]):
+        found.append(np.stack([route, turn := network.first_turn[link[going]] + rank[going]]))
+        link = network.to_link[turn]
+        rank = trees[target[route] // LANES, link, target[route] % LANES]
+    route, turn = np.hstack(found)
+    return route, turn

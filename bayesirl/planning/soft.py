@@ -4,8 +4,10 @@ M holds the weight of each turn. Each of several behaviours has its own, and its
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
+from threading import Lock
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +33,10 @@ class SoftValues:
     def __init__(self, network: RoadNetwork, pairs: Sequence[np.ndarray], compiled: bool) -> None:
         self.network, self.pairs, self.compiled = network, pairs, compiled
         self._spare: list[Factor] = []
+        self._lock = Lock()
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return SoftValues, (self.network, self.pairs, self.compiled)
 
     def __call__(self, log_weight: Array) -> list[Array]:
         """log Z at each behaviour's pairs, from the log-weights [behaviours, turns]."""
@@ -41,6 +47,12 @@ class SoftValues:
             weights = jnp.split(log_weight, [BEHAVIOURS])
             return [z for half, w in zip(self._halves, weights, strict=True) for z in half(w)]
         found = self._distinct(log_weight)
+        return [z[place] for z, (_, place) in zip(found, self._wanted, strict=True)]
+
+    def on_host(self, log_weight: np.ndarray) -> list[np.ndarray]:
+        """The same for up to eight behaviours, by the kernels and with nothing to compile."""
+        found = [np.empty(len(pairs.start)) for pairs, _ in self._wanted]
+        self._fill(*found, log_weight)
         return [z[place] for z, (_, place) in zip(found, self._wanted, strict=True)]
 
     def _plain(self, log_weight: Array, pairs: np.ndarray) -> Array:
@@ -76,7 +88,9 @@ class SoftValues:
             return found, jax.lax.optimization_barrier((log_weight, found))[0]
 
         def backward(log_weight: Array, flows: list[Array]) -> list[Array]:
-            return (*bridge.call(self._fill_gradient, [jax.typeof(log_weight)], log_weight, *flows),)
+            return (
+                *bridge.call(self._fill_gradient, [jax.typeof(log_weight)], log_weight, *flows),
+            )
 
         solve.defvjp(forward, backward)
         return solve(log_weight)
@@ -100,18 +114,12 @@ class SoftValues:
     @contextmanager
     def _solved(self, log_weight: np.ndarray) -> Iterator[Factor]:
         """A factor with the entries `found`. The last ones are kept, for their gradients' sake."""
-        factor = None
-        for kept in self._spare[:]:
-            if np.array_equal(kept.log_weight, log_weight):
-                with suppress(ValueError):  # Another chain's thread has just taken it.
-                    self._spare.remove(factor := kept)
-                    break
-                factor = None
-        if factor is None:
-            try:
-                factor = self._spare.pop(0)
-            except IndexError:
-                factor = Factor(Dissection.of(self.network))
+        with self._lock:  # Chains run in threads.
+            same = [kept for kept in self._spare if np.array_equal(kept.log_weight, log_weight)]
+            if usable := same or self._spare[:1]:
+                self._spare.remove(usable[0])
+        factor = usable[0] if usable else Factor(Dissection.of(self.network))
+        if not same:
             for logs in None, True:
                 self._solve(factor.of(log_weight, logs))
                 if not any((found < LEAST).any() for found in factor.found):

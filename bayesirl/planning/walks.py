@@ -46,7 +46,7 @@ class Walks:
     @property
     def cut(self) -> int:
         """How many were given up on, since they might never have ended."""
-        return int(np.sum(~self.ended & (self.steps == _cut_at(self.problem))))
+        return int(np.sum(~self.ended & (self.steps == cut_at(self.problem))))
 
     def trips(self) -> Trips | Demonstrations:
         data, (moves, steps, place, ended) = (
@@ -137,7 +137,7 @@ def walk(
     return jax.lax.fori_loop(0, len(cuts) - 1, one_block, walks)
 
 
-def _cut_at(problem: Problem) -> int:
+def cut_at(problem: Problem) -> int:
     data = problem.data
     longest = max(map(len, data.paths)) if isinstance(data, Trips) else problem.trip_steps.max()
     return max(CUT_FACTOR * int(longest), LEAST_CUT)
@@ -149,7 +149,7 @@ class _Roads:
     def __init__(self, problem: Problem, network: RoadNetwork) -> None:
         self.network, self.planner, paths = network, problem.planner, problem.data.paths  # type: ignore[union-attr]
         self.start, self.end = np.array([(path[0], path[-1]) for path in paths]).T
-        self.limit = np.full(problem.n_trips, _cut_at(problem))
+        self.limit = np.full(problem.n_trips, cut_at(problem))
         # The planner has them in an order that is quick to solve.
         ends = self.planner.destinations  # type: ignore[union-attr]
         blocks = -(-len(ends) * network.n_links // MOST_VALUES)
@@ -195,7 +195,7 @@ class _States:
                 may_end[i] = mdp.terminal[int(states[-1])]
             if len(states) and not steps[i]:
                 self.start[i] = states[0]
-        clock = steps.max() if (steps[~may_end] == steps.max()).any() else _cut_at(problem)
+        clock = steps.max() if (steps[~may_end] == steps.max()).any() else cut_at(problem)
         self.limit, self.block = np.where(may_end & (steps > 0), clock, steps), 0 * steps
 
     def values(self, reward: Array, block: Array) -> Array:

@@ -13,6 +13,7 @@ from bayesirl.data.rankings import Rankings
 from bayesirl.errors import InputError
 from bayesirl.inference.target import Target
 from bayesirl.models.batches import Arranger, Layout
+from bayesirl.models.behaviours import Behaviours
 from bayesirl.models.choices import Choices
 from bayesirl.models.ranked import Ranked
 from bayesirl.planning.walks import Walks
@@ -31,7 +32,7 @@ class DataSets:
         def values(target: Target, z: Array) -> dict[str, Array]:
             found = target.observations(z)
             for site, (distribution, *_) in found.items():
-                if isinstance(distribution, Choices):
+                if isinstance(distribution, Choices | Behaviours):
                     trips[site] = distribution.problem.data
             return {site: one.value for site, one in found.items()}
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from bayesirl.runs.folder import PathLike, read_info
 from bayesirl.runs.leaderboard_run import LeaderboardRun
+from bayesirl.runs.mixture_run import MixtureRun
 from bayesirl.runs.model_run import ModelRun
 from bayesirl.runs.rank_run import RankRun
 from bayesirl.runs.run import Run
@@ -20,4 +21,5 @@ KINDS: dict[str, type[Run]] = {
 
 def load(path: PathLike) -> Any:
     """The run in this folder. Nothing in it is unpickled."""
-    return KINDS[read_info(path)["kind"]].load(path)
+    info = read_info(path)
+    return (MixtureRun if "behaviours" in info else KINDS[info["kind"]]).load(path)

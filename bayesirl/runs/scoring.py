@@ -11,6 +11,7 @@ import xarray as xr
 from jax import Array
 from jax.typing import ArrayLike
 
+from bayesirl.compiling import brief_jit
 from bayesirl.models import reliability
 from bayesirl.models.choices import Choices, Moves, RobustChoices, Scores
 from bayesirl.models.reliability import Tabulated
@@ -93,6 +94,12 @@ class Scorer:
             for name in _own(self.kind, "data"):
                 setattr(choices, name, values[f"own_{name}"])
         return choices
+
+    def option_log_probs(self, problem: Problem) -> np.ndarray:
+        """[steps, width], for a fully reliable agent at the posterior mean."""
+        log_probs = brief_jit(lambda mean: self.choices(problem, mean).option_log_probs(1.0))
+        with jax.enable_x64():
+            return np.asarray(log_probs(self.mean))
 
     def score(self, problem: Problem) -> pd.DataFrame:
         """`steps`, `log_prob`, `reliability` and `p_anomalous` for each trip."""

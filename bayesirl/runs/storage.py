@@ -8,6 +8,8 @@ from bayesirl.data.mdp import Demonstrations, TabularMDP
 from bayesirl.data.network import RoadNetwork
 from bayesirl.data.trips import Trips
 
+TIMES = ["departure", "seconds"]
+
 
 def to_tables(trips: Trips | Demonstrations) -> dict[str, pd.DataFrame]:
     if isinstance(trips, Trips):
@@ -17,6 +19,10 @@ def to_tables(trips: Trips | Demonstrations) -> dict[str, pd.DataFrame]:
         tables = network.to_tables() | {"rejected": rejected.to_frame()}
         if trips.filled is not None:
             visits["filled"] = [*trips.filled]
+        if trips.times is not None:
+            visits[TIMES] = trips.times
+        if trips.bad is not None:
+            visits["bad"] = trips.bad
     else:
         mdp, moves = trips.mdp, trips.mdp.transitions.tocoo()
         columns = {"state": trips.states, "action": trips.actions}
@@ -44,7 +50,10 @@ def from_tables(tables: dict[str, pd.DataFrame]) -> Trips | Demonstrations:
         rejected = tables["rejected"]["reason"].to_dict()
         filled = list(visits["filled"]) if "filled" in visits else None
         network = RoadNetwork.from_tables(tables)
-        return Trips(network, ids, list(visits["link"]), drivers, rejected, filled=filled)
+        times = visits[TIMES].to_numpy() if TIMES[0] in visits else None
+        bad = visits["bad"].to_numpy() if "bad" in visits else None
+        paths = list(visits["link"])
+        return Trips(network, ids, paths, drivers, rejected, None, filled, times, bad)
     moves, states, actions = tables["transitions"], tables["states"], tables["actions"]
     mdp = TabularMDP(
         sparse.coo_array(

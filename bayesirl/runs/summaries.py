@@ -17,6 +17,13 @@ def of(posterior: xr.Dataset, variable: str) -> pd.DataFrame:
     return (table if table.dims else table.expand_dims(name=[variable])).to_dataframe()
 
 
+def of_draws(draws: pd.DataFrame) -> pd.DataFrame:
+    """The same for a table with a column for each draw."""
+    lower, upper = (draws.quantile(p, axis=1) for p in (0.05, 0.95))
+    columns = {"mean": draws.mean(axis=1), "sd": draws.std(axis=1, ddof=0)}
+    return pd.DataFrame(columns | {"lower": lower, "upper": upper})
+
+
 def of_all(posterior: xr.Dataset) -> pd.DataFrame:
     """With rows such as `weight[x]`."""
     tables = []

@@ -62,25 +62,34 @@ def sample(steps: np.ndarray, trips: int, seed: int) -> np.ndarray:
 
 def check(problem: Problem, scorer: Scorer, draws: int, seed: int) -> Check:
     """Count the odd choices of these trips, and those that the model would make in their place."""
-    steps, first = np.arange(len(problem.trip)), np.searchsorted(problem.trip, problem.trip)
-    position, taken = steps - first, (problem.actions, steps)
+    taken = problem.actions, np.arange(len(problem.trip))
     counts, by_trip = [], np.zeros((2, problem.n_trips))
     # Judged by each draw, since the posterior mean favours the choices that it was fitted to.
     for reliable, own, blind in _draws(problem, scorer, draws, seed):
-        odd = reliable[taken] < np.log(ODD)
-        before = np.cumsum(odd) - odd
-        members = position >= 0, before > before[first], position < FIRST, position >= LATE
-        sets, chances, edges = np.array(members, float), np.exp(own), np.log(EDGES)
+        sets, chances, edges = (
+            choice_sets(problem.trip, reliable[taken]),
+            np.exp(own),
+            np.log(EDGES),
+        )
         chance = np.array([(chances * (reliable < edge)).sum(0) for edge in edges]).clip(0, 1)
         terms = reliable[taken] < edges[:, None], chance, chance * (1 - chance)
         counts.append([(sets @ term.T).ravel() for term in terms])
         by_trip += [np.bincount(problem.trip, p[taken], problem.n_trips) for p in (own, blind)]
 
     fitted, blind = by_trip[:, by_trip[1] / draws < FORCED]
-    return Check(_intervals(*np.stack(counts, axis=1)), 1 - fitted / blind)
+    return Check(intervals(*np.stack(counts, axis=1)), 1 - fitted / blind)
 
 
-def _intervals(observed: np.ndarray, expected: np.ndarray, variance: np.ndarray) -> pd.DataFrame:
+def choice_sets(trip: np.ndarray, log_probs: np.ndarray) -> np.ndarray:
+    """[`SETS`, choices], 1 for each member. `log_probs` are a reliable agent's, of what was done."""
+    first, odd = np.searchsorted(trip, trip), log_probs < np.log(ODD)
+    position, before = np.arange(len(trip)) - first, np.cumsum(odd) - odd
+    return np.array(
+        [position >= 0, before > before[first], position < FIRST, position >= LATE], float
+    )
+
+
+def intervals(observed: np.ndarray, expected: np.ndarray, variance: np.ndarray) -> pd.DataFrame:
     """From each count [draws, counts], and the mean and variance that the draw gives it."""
     # At the true rewards the difference has that variance, and its posterior mean can have no more.
     # The spread over draws only adds Monte Carlo error.
@@ -164,11 +173,12 @@ def _remedy(choices: str, too_many: bool, info: dict[str, Any]) -> str:
             "Check the MDP's transitions and discount, and that its state holds all that the "
             "agents act on; or fit agents with unlike goals apart."
         )
-    if (choices, too_many) in (("first three", True), ("after the sixth", False)):
+    early = (choices, too_many) in (("first three", True), ("after the sixth", False))
+    if early and "behaviours" not in info:
         return (
             "Trips start oddly and end directly, as they do when some are detours or wander, or "
-            "when short ones were dropped. Split trips at their stops, leave out those known to be "
-            "vacant or detours, keep the short ones, and fit again."
+            "when short ones were dropped. Fit the model mixture, which has detours; or split trips "
+            "at their stops, keep the short ones, and fit again."
         )
     return (
         "Split trips at their stops, add attributes that the choices may depend on, or fit unlike "

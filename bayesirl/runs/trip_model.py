@@ -11,15 +11,16 @@ import numpyro.distributions as dist
 from bayesirl.models.demonstrations import Beta, birl, gbirl, rbirl
 from bayesirl.models.own_prior import guarded
 from bayesirl.models.rewards import BUILT_IN, RewardPrior, with_scale
+from bayesirl.models.road_mixture import mixture
 
-MODELS: dict[str, Any] = {"rbirl": rbirl, "gbirl": gbirl, "birl": birl}
+MODELS: dict[str, Any] = {"mixture": mixture, "rbirl": rbirl, "gbirl": gbirl, "birl": birl}
 PRIORS: dict[str, Any] = {prior.__name__: prior for prior in BUILT_IN}
 
 
 def configured(name: str, rewards: RewardPrior, beta: Beta, scaled: bool) -> Callable[..., None]:
     """A `scaled` prior has its sd as a param."""
     prior = rewards if type(rewards) in BUILT_IN else guarded(rewards)
-    options = {} if name == "birl" else {"beta": beta}
+    options = {} if name in ("birl", "mixture") else {"beta": beta}
     return partial(MODELS[name], rewards=with_scale(prior) if scaled else prior, **options)  # type: ignore[arg-type]
 
 

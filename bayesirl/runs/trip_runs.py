@@ -24,6 +24,7 @@ from bayesirl.forking import exclusive
 from bayesirl.inference.paper.e_step_check import compare_e_step, samples_needed
 from bayesirl.inference.target import Call, Target
 from bayesirl.models.choices import Moves, RobustChoices
+from bayesirl.models.drivers import pooled_shares
 from bayesirl.planning.problem import Problem
 from bayesirl.report import export
 from bayesirl.report.layout import lines
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 
 
 class TripRun(Run):
-    """A fit of RBIRL, GBIRL, BIRL or a model of your own that is like them."""
+    """A fit to trips, of a built-in model or one of your own that is like them."""
 
     def with_model(
         self, model: Callable[..., Any] | None = None, /, *args: Any, **kwargs: Any
@@ -85,13 +86,19 @@ class TripRun(Run):
 
     @property
     def drivers(self) -> pd.DataFrame:
-        """Each driver's number of trips, and their mean `reliability` and `p_anomalous`."""
+        """Each driver's number of trips, and their mean `reliability` and `p_anomalous`.
+
+        Where each trip is judged alone there is also the driver's `bad_share` of trips, pooled
+        across drivers, with a 90% interval from `lower` to `upper`.
+        """
         if "driver" not in self.tables["visits"]:
             raise InputError("the trips of this run have no drivers")
-        groups = self.trips[["reliability", "p_anomalous"]].groupby(
-            self.tables["visits"]["driver"], sort=False
-        )
-        return pd.concat([groups.size().rename("trips"), groups.mean()], axis=1)
+        trips, driver = self.trips[["reliability", "p_anomalous"]], self.tables["visits"]["driver"]
+        groups = trips.groupby(driver, sort=False)
+        table = pd.concat([groups.size().rename("trips"), groups.mean()], axis=1)
+        if self.info["settings"]["per"] != "trip" or trips.isna().any(axis=None):
+            return table
+        return table.join(pooled_shares(trips["p_anomalous"], driver))
 
     def predictive_check(
         self, trips: int = predictive.TRIPS, draws: int = predictive.DRAWS, seed: int = 0
@@ -120,6 +127,9 @@ class TripRun(Run):
     def _check(self, trips: int, draws: int, seed: int) -> predictive.Check:
         sample = predictive.sample(self.tables["trips"]["steps"].to_numpy(), trips, seed)
         problem = Problem.of(self.data.take(sample), self.info["settings"]["per"])
+        return self._checked(problem, draws, seed)
+
+    def _checked(self, problem: Problem, draws: int, seed: int) -> predictive.Check:
         return predictive.check(problem, self._scorer, draws, seed)
 
     def check_e_step(self, groups: int = 24, draws: int = 4000, seed: int = 0) -> pd.DataFrame:
@@ -139,14 +149,14 @@ class TripRun(Run):
 
         That is when its estimate of E[γ²] comes within a relative `error` of quadrature for good.
         """
-        if self._scorer.model == "gbirl":
+        if self.info["settings"]["model"] == "gbirl":
             raise InputError("the published E-step is RBIRL's")
         with jax.enable_x64():
             return samples_needed(*self._e_step_inputs(), error, seed)
 
     def _e_step_inputs(self) -> tuple[RobustChoices, float, float]:
-        if self._scorer.model not in ("rbirl", "gbirl", "birl"):
-            raise InputError("the E-step is that of RBIRL or GBIRL, and this run has another model")
+        if self.info["settings"]["model"] not in ("rbirl", "gbirl", "birl"):
+            raise InputError('the E-step is that of RBIRL or GBIRL; fit with model="rbirl"')
         mean = self._scorer.mean
         choices = self._scorer.choices(Problem.of(self.data, self.info["settings"]["per"]), mean)
         if not isinstance(choices, RobustChoices):
@@ -225,13 +235,14 @@ class RouteRun(TripRun):
         integrated out. With `fill_gaps`, `filled` counts the links that were put into gaps, and
         the other columns leave out every turn onto or off those links.
         """
-        trips = on_network(trips, self.network, fill_gaps)
+        trips = replace(on_network(trips, self.network, fill_gaps), bad=None)
         columns = ["steps", "log_prob", "reliability", "p_anomalous"]
         table = self._score(trips) if len(trips) else pd.DataFrame(columns=columns, dtype=float)
         order = pd.Index(trips.input_order or [*trips.ids, *trips.rejected], name="trip")
         table = table.reindex(order).astype({"steps": "Int64"})
         problems = [trips.rejected.get(trip, "") for trip in order]
-        return _with_filled(table.assign(problem=problems), trips)
+        table.insert(len(columns), "problem", problems)
+        return _with_filled(table, trips)
 
     def plan(self, origin: str, destination: str, risk: float = 0.0) -> Route:
         """The route from one link to another with the least expected cost.

@@ -1,10 +1,8 @@
 """Trips turn by turn: which choices were surprising."""
 
-import jax
 import numpy as np
 import pandas as pd
 
-from bayesirl.compiling import brief_jit
 from bayesirl.data.trips import Trips
 from bayesirl.planning.problem import Problem
 from bayesirl.runs.scoring import Scorer
@@ -15,9 +13,7 @@ STOP = "(stop)"
 def explain(trips: Trips, scorer: Scorer) -> pd.DataFrame:
     """See `RouteRun.explain`."""
     problem, links = Problem.of(trips), np.concatenate(trips.paths)
-    with jax.enable_x64():
-        log_probs = brief_jit(lambda mean: scorer.choices(problem, mean).option_log_probs(1.0))
-        chances = np.exp(log_probs(scorer.mean))
+    chances = np.exp(scorer.option_log_probs(problem))
     entered = np.append(trips.network.links.index.to_numpy()[trips.network.to_link], STOP)
     ahead, steps = entered[problem.planner.options[problem.planner.decision]], np.arange(len(links))
     table = pd.DataFrame(
