@@ -1,4 +1,4 @@
-"""AUC for bad trips planted among real ones: python benchmarks/detection.py FOLDER [SEED...]"""
+"""Bad trips planted among real ones: python benchmarks/detection.py FOLDER [SEED...]"""
 
 import sys
 from pathlib import Path
@@ -7,37 +7,101 @@ import numpy as np
 import pandas as pd
 
 import bayesirl as bi
-from bayesirl.envs import TripSimulator
+from bayesirl.envs import Trips, TripSimulator
 from bayesirl.experiments.metrics import auc, length_ratio
 
 folder = Path(sys.argv[1])
 network = bi.read_network(folder / "links.csv", nodes=folder / "nodes.csv")
-real = bi.read_trips(folder / "train_10000.csv", network)
-rows = []
-for seed in map(int, sys.argv[2:] or (11, 12, 13)):
+real, test = (bi.read_trips(folder / name, network) for name in ("train_10000.csv", "test.csv"))
+test, MODELS = test.take(range(2000)), ("mixture", "rbirl")
+
+
+def as_trips(paths):
+    return Trips(network, [str(i) for i in range(len(paths))], paths)
+
+
+def honest_log_prob(run):
+    """Under the direct behaviours alone, by Bayes' rule."""
+    scores = run.score(test)
+    joint = scores["log_prob"] + np.log(scores["reliability"])
+    return joint.mean() - np.log(run.shares["mean"]["direct"])
+
+
+def unforeseen(simulator, paths):
+    """Kinds of bad trip that played no part in choosing the model."""
+    rng = simulator.rng
+
+    def route(start, end, costs=None):
+        return network.cheapest_path(None if costs is None else costs[network.to_link], start, end)
+
+    def tour(path):
+        stops = [path[0], *path[len(path) * np.array([2, 1]) // 3], path[-1]]
+        return np.concatenate(
+            [path[:1], *(route(a, b)[1:] for a, b in zip(stops, stops[1:], strict=False))]
+        )
+
+    def loop(path):
+        middle = len(path) // 2
+        return np.append(simulator.circle(path[:middle]), path[middle:])
+
+    side_streets = network.lengths * np.where(network.links["highway"] == "residential", 1, 4)
+    makers = {
+        "doubling back": tour,
+        "a loop on the way": loop,
+        "circling at the end": simulator.circle,
+        "keeping to side streets": lambda path: route(path[0], path[-1], side_streets),
+        "a wrong map": lambda path: route(
+            path[0], path[-1], network.lengths * rng.lognormal(0, 2, network.n_links)
+        ),
+        "erratic": lambda path: simulator.honest(alpha=0.15),
+    }
+    usable = [path for path in paths if path[0] != path[-1]][:100]
+    return {kind: as_trips([*map(make, usable)]) for kind, make in makers.items()}
+
+
+planted, new = [], []
+for seed in map(int, sys.argv[2:] or (11, 12)):
     sample = real.take(np.random.default_rng(seed).choice(len(real), 3000, replace=False))
-    simulator = TripSimulator(network, min_links=15, seed=seed)
-    trips, kinds = simulator.plant(sample, 0.1)
-    # Kinds that played no part in choosing the model, scored beside the trips that were fitted.
-    others = {
-        "erratic": [simulator.honest(alpha=0.15) for _ in range(100)],
-        "circling": [simulator.circle(path) for path in sample.paths[:100]],
+    for share in 0.05, 0.1, 0.2, 0.4:
+        simulator = TripSimulator(network, min_links=15, seed=seed)
+        trips, kinds = simulator.plant(sample, share, ("vacant", "detour", "side"))
+        good = kinds == "honest"
+        planted.append(
+            {"share": share, "method": "length ratio", "auc": auc(-length_ratio(trips), good)}
+        )
+        for model in MODELS:
+            run = bi.fit_routes(network, trips, model=model)
+            flagged = run.trips["p_anomalous"].to_numpy() > 0.5
+            row = {"share": share, "method": model, "auc": auc(run.trips["reliability"], good)}
+            row |= {"precision": pd.Series(~good[flagged]).mean(), "recall": flagged[~good].mean()}
+            if (share, model) == (0.4, "mixture"):
+                clean = bi.fit_routes(network, trips.take(np.flatnonzero(good)))
+                row["honest loss"] = honest_log_prob(clean) - honest_log_prob(run)
+            print(seed, row, flush=True)
+            planted.append(row)
+
+    kinds = unforeseen(simulator, test.paths) | {
+        "3 to 6 times the shortest": as_trips([simulator.detour(3.3, 6) for _ in range(100)])
     }
-    paths = [*trips.paths, *(path for paths in others.values() for path in paths)]
-    everything = bi.envs.Trips(network, [str(i) for i in range(len(paths))], paths)
-    kinds = np.append(kinds, np.repeat(list(others), 100))
+    everything = as_trips([*test, *(path for trips in kinds.values() for path in trips)])
+    kind = np.repeat(["real", *kinds], [len(test), *map(len, kinds.values())])
     scores = {
-        model: bi.fit_routes(network, trips, model=model, draws=200)
-        .score(everything)["reliability"]
-        .to_numpy()
-        for model in ("rbirl", "birl")
+        model: bi.fit_routes(network, sample, model=model).score(everything) for model in MODELS
     }
-    groups = {"planted": ["detour", "vacant"]} | {
-        kind: [kind] for kind in ("detour", "vacant", *others)
-    }
-    for method, score in (scores | {"length ratio": -length_ratio(everything)}).items():
-        masks = {name: np.isin(kinds, ["honest", *bad]) for name, bad in groups.items()}
-        found = {name: auc(score[mask], kinds[mask] == "honest") for name, mask in masks.items()}
-        rows.append({"method": method, "seed": seed, **found})
-table = pd.DataFrame(rows).set_index(["method", "seed"]).sort_index()
-print(table.round(3), table.groupby("method").mean().round(3), sep="\n\n")
+    scores["length ratio"] = pd.DataFrame(
+        {"reliability": -length_ratio(everything), "p_anomalous": np.nan}
+    )
+    for method, score in scores.items():
+        for name in "real", *kinds:
+            both, flagged = (
+                np.isin(kind, ["real", name]),
+                (score["p_anomalous"][kind == name] > 0.5).mean(),
+            )
+            area = (
+                np.nan if name == "real" else auc(score["reliability"][both], kind[both] == "real")
+            )
+            new.append({"kind": name, "method": method, "auc": area, "flagged": flagged})
+
+print(pd.DataFrame(planted).groupby(["method", "share"]).mean().round(3))
+print("\nNew trips, after an ordinary fit")
+print(pd.DataFrame(new).groupby(["kind", "method"]).mean().unstack().round(3).to_string())

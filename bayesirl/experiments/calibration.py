@@ -47,7 +47,7 @@ PROBLEMS: dict[str, Callable[[], Any]] = {"gr-irl": linear_pairs, "rbirl": small
 
 
 def flags(cities: int, seed: int) -> dict[str, np.ndarray]:
-    """`p_anomalous` from default fits, beside the truth, for trips whose α is from the prior."""
+    """RBIRL's `p_anomalous`, beside the truth, for trips whose α is from the prior."""
     rng, stated, true = np.random.default_rng(seed), [], []
     for city in rng.integers(2**31, size=cities).tolist():
         network, costs = make_city(6, city)
@@ -56,7 +56,9 @@ def flags(cities: int, seed: int) -> dict[str, np.ndarray]:
             np.exp(-(rng.laplace(0, 0.4, 1000) ** 2)),
         )
         trips = Trips(network, [str(i) for i in range(1000)], [*map(simulator.honest, alpha)])
-        stated.append(fit_routes(network, trips, draws=200, seed=city).trips["p_anomalous"])
+        stated.append(
+            fit_routes(network, trips, model="rbirl", draws=200, seed=city).trips["p_anomalous"]
+        )
         true.append(alpha < ANOMALOUS)
     return {"stated": np.concatenate(stated), "true": np.concatenate(true)}
 

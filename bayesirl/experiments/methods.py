@@ -6,12 +6,13 @@ from typing import Any
 from bayesirl.errors import InputError, check_choice
 
 METHODS: dict[str, dict[str, Any]] = {
-    "rbirl": {},
+    "rbirl": {"model": "rbirl"},
     "gbirl": {"model": "gbirl"},
     "birl": {"model": "birl"},
     "rbirl-paper": {"preset": "paper"},
     "gbirl-paper": {"model": "gbirl", "preset": "paper"},
     "birl-paper": {"model": "birl", "preset": "paper", "inference": "laplace"},
+    "mixture": {"model": "mixture"},
 }
 FITS: dict[str, dict[str, Any]] = {
     "t-rex": {"model": "t-rex", "preset": "paper"},
@@ -34,5 +35,5 @@ def checked(methods: Sequence[str]) -> list[str]:
 def style(method: str) -> dict[str, Any]:
     """A colour for each model, dashed for the paper's preset."""
     model, _, preset = method.partition("-")
-    colour = f"C{list(METHODS).index(model)}"
+    colour = f"C{[name for name in METHODS if '-' not in name].index(model)}"
     return {"color": colour, "linestyle": "--" if preset else "-", "label": method}

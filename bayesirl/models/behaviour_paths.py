@@ -16,7 +16,7 @@ from bayesirl.planning.walks import cut_at
 # so that no cycle is free and Z is always finite. It changes little while r is under 0.7.
 KNEE, HAIR = 8, 1e-3
 # Pairs of paths that measure the information: so many for each trip, within these limits.
-PAIRS, FEWEST_PAIRS = 4, 8000
+PAIRS, FEWEST_PAIRS = 3, 8000
 # The chance of each number of turns in a lapse. Honest drivers often make shorter ones.
 LAPSES = {8: 0.5, 12: 0.3, 16: 0.2}
 # Half of all lapses begin within this many turns, and the rest have a long tail.
@@ -179,7 +179,9 @@ def information(
     on_costs.data[abs(on_costs.data) < 1e-9] = 0
     on_costs.eliminate_zeros()
     share = np.exp(log_share)
-    on_shares = sparse.csr_array(np.sqrt(weight.sum() * share)[:, None] * (np.eye(len(share)) - share))
+    on_shares = sparse.csr_array(
+        np.sqrt(weight.sum() * share)[:, None] * (np.eye(len(share)) - share)
+    )
     used = np.diff(on_costs.indptr) > 0
     return sparse.block_diag([on_costs[used], on_shares], "csr")
 

@@ -74,29 +74,35 @@ class Behaviours(dist.Distribution):
     def evidence(self) -> Evidence:
         legs, size = self.problem.legs, self.problem.n_trips
         weights = log_weights(self.problem.env, self.costs)
-        straying = {r for one in self.behaviours if one.strays for r in (one.setting_out, one.costs)}
+        straying = {
+            r for one in self.behaviours if one.strays for r in (one.setting_out, one.costs)
+        }
         values = legs.values(tuple(row in straying for row in range(len(weights))))(weights)
         ends = jnp.stack([z[: len(legs.trip)] for z in values], 1)
         taken = weights.T[legs.turn]
         direct = _sums(taken, legs.turn_trip, size) - _sums(ends, legs.trip, size)
         via = {row: values[row][len(legs.trip) :].reshape(2, -1) for row in straying}
+        each, waypoint = direct.T[np.array([one.costs for one in self.behaviours])], jnp.empty(0)
 
-        each, waypoints, trip = [], [], legs.trip[legs.leg]
-        for _, row, waypoint, lapse in self.behaviours:
-            each.append(direct[:, row])
-            if waypoint is not None:
-                # The less that a direct trip uses a link, the better that link explains a detour.
-                unusual = ends[legs.leg, row] - via[waypoint][0] - via[row][1]
-                if waypoint != row:
-                    unusual += _so_far(legs, taken[:, waypoint] - taken[:, row])
-                total = _log_sums(unusual[None], trip, size)
-                each[-1] += total - np.log(legs.trips.network.n_links)
-                waypoints.append(jnp.exp(unusual - total[trip]))
-            elif lapse is not None:
+        detours = [i for i, one in enumerate(self.behaviours) if one.waypoint is not None]
+        if detours:
+            base, trip = min(straying), legs.trip[legs.leg]
+            so_far = {r: _so_far(legs, taken[:, r] - taken[:, base]) for r in straying - {base}}
+            # The less that a direct trip uses a link, the better that link explains a detour.
+            there = {r: so_far.get(r, 0) - via[r][0] for r in straying}
+            onward = {r: ends[legs.leg, r] - so_far.get(r, 0) - via[r][1] for r in straying}
+            chosen = (self.behaviours[i] for i in detours)
+            unusual = jnp.stack([there[one.setting_out] + onward[one.costs] for one in chosen], 1)
+            total = _log_sums(unusual, trip, size)
+            each = each.at[np.array(detours)].add(total.T - np.log(legs.trips.network.n_links))
+            waypoint = jnp.exp(unusual - total[trip]).T
+        for i, (_, row, _, lapse) in enumerate(self.behaviours):
+            if lapse is not None:
                 honest = taken[:, row] + jnp.diff(via[row][1])[legs.onto - 1]
                 idle = each_exit(self.problem.env, weights[lapse])[legs.turn]
-                each[-1] += _log_sums(_lapses(legs, idle - honest), legs.turn_trip, size)
-        return Evidence(jnp.stack(each) + self.log_share[:, None], jnp.array(waypoints))
+                total = _log_sums(_lapses(legs, idle - honest), legs.turn_trip, size)
+                each = each.at[i].add(logsumexp(total, 1))
+        return Evidence(each + self.log_share[:, None], waypoint)
 
     def _labelled(self, joint: Array) -> Array:
         """Without the behaviours that a trip's label rules out."""
@@ -185,9 +191,9 @@ def _sums(values: Array, owner: np.ndarray, size: int) -> Array:
 
 
 def _log_sums(terms: Array, owner: np.ndarray, size: int) -> Array:
-    """[size], the log of the sum of exp(`terms` [k, n]) for each owner of some of the n."""
-    most = jax.ops.segment_max(jax.lax.stop_gradient(terms).max(0), owner, size, True).clip(NEVER)
-    return most + jnp.log(_sums(jnp.exp(terms - most[owner]).sum(0), owner, size) + 1e-30)
+    """`_sums` of numbers that are held as their logarithms."""
+    most = jax.ops.segment_max(jax.lax.stop_gradient(terms), owner, size, True).clip(NEVER)
+    return most + jnp.log(_sums(jnp.exp(terms - most[owner]), owner, size) + 1e-30)
 
 
 def _so_far(legs: Legs, per_turn: Array) -> Array:
@@ -199,7 +205,7 @@ def _so_far(legs: Legs, per_turn: Array) -> Array:
 
 
 def _lapses(legs: Legs, gain: Array) -> Array:
-    """[lengths, turns]: the log of each lapse's chance, times its `gain` over its turns."""
+    """[turns, lengths]: the log of each lapse's chance, times its `gain` over its turns."""
     leg, index = legs.leg[legs.onto], np.arange(len(legs.onto))
     before, room = index - np.searchsorted(leg, leg), np.searchsorted(leg, leg, "right") - index
     onset = np.log(ONSET / (before + ONSET) / (before + ONSET + 1))
@@ -212,4 +218,4 @@ def _lapses(legs: Legs, gain: Array) -> Array:
         return windows[size]
 
     each = (jnp.where(room >= n, window(n) + np.log(p), NEVER) for n, p in LAPSES.items())
-    return jnp.stack([*each]) + onset
+    return jnp.stack([*each], 1) + onset[:, None]

@@ -44,7 +44,9 @@ def _normal(name: str, plate: str, size: int, mean: ArrayLike, sd: ArrayLike) ->
         return numpyro.sample(name, dist.Normal(mean, sd))
 
 
-def _effect(name: str, plate: str, features: pd.DataFrame, sd: float, mean: ArrayLike = 0.0) -> Array:
+def _effect(
+    name: str, plate: str, features: pd.DataFrame, sd: float, mean: ArrayLike = 0.0
+) -> Array:
     if features.empty:
         return jnp.zeros(len(features))
     return features.to_numpy() @ _normal(name, plate, features.shape[1], mean, sd)
@@ -116,7 +118,10 @@ class AdditiveCosts(_Effects):
 
     def __call__(self, problem: Problem) -> Moves:
         network = _network(problem)
-        link, kinds = softplus(SHARPNESS * self._links(network, 1.0)) / SHARPNESS, turn_features(network)
+        link, kinds = (
+            softplus(SHARPNESS * self._links(network, 1.0)) / SHARPNESS,
+            turn_features(network),
+        )
         _record("cost", "link", link * numpyro.sample("cost_scale", dist.LogNormal(0.0, SCALE_SD)))
         turn = _shrunken("turn_effect", "turn", self.turn_sd, np.ones(network.n_turns))
         turn += _effect("turn_weight", "turn_feature", kinds, 1.5, usual_turn_costs(kinds))

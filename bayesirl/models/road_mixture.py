@@ -10,10 +10,8 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from jax.nn import softplus
-from numpyro.distributions.constraints import positive
 from scipy import special
 
-from bayesirl.data.features import move_features
 from bayesirl.models.behaviour_paths import Behaviour, each_exit
 from bayesirl.models.behaviours import DIRECT, Behaviours
 from bayesirl.models.rewards import AdditiveCosts, FeatureCosts, RewardPrior, usual_turn_costs
@@ -44,7 +42,7 @@ def mixture(
     reward, habit, style = (rewards or AdditiveCosts())(problem)
     ordinary = style - reward - habit
     costs = [ordinary, *_types(ordinary, legs.busy_turns)]
-    direct, features = len(costs), move_features(network)
+    direct, (features, kinds) = len(costs), legs.features
 
     # Detours that follow other costs than the honest ones have their own, so as not to drag those.
     scale = np.where(features.columns.isin(["length", "junction"]), 1.0, 0.5)
@@ -54,15 +52,19 @@ def mixture(
             features.to_numpy() @ numpyro.sample("detour_weight", dist.Normal(centre, scale))
         )
     costs[-1] += ordinary * numpyro.sample("detour_scale", dist.Normal(0.0, 0.5))
-    kinds = move_features(network, per_length=False)
     with numpyro.plate("kind", kinds.shape[1]):
-        liking = kinds.to_numpy() @ numpyro.sample("wander_habit", dist.Normal(-usual_turn_costs(kinds), 0.7))
+        liking = kinds.to_numpy() @ numpyro.sample(
+            "wander_habit", dist.Normal(-usual_turn_costs(kinds), 0.7)
+        )
     ending = softplus(numpyro.sample("wander_ending", dist.Normal(-2.0, 0.5)))
     costs.append(ending - each_exit(network, liking))
     costs.append(ERRATIC * ordinary)
 
     bad = (
-        *(Behaviour("detour", onward, waypoint=there) for there, onward in product((0, direct), repeat=2)),
+        *(
+            Behaviour("detour", onward, waypoint=there)
+            for there, onward in product((0, direct), repeat=2)
+        ),
         Behaviour("wander", direct + 1),
         Behaviour("other", 0, lapse=direct + 1),
     )

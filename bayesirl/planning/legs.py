@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
+from bayesirl.data.features import move_features
 from bayesirl.data.trips import Trips
 from bayesirl.planning.soft import SoftValues
 
-# A link is busy if trips leave it this often.
-BUSY = 30
+# A link is busy if trips leave it this often, in a network whose links average half of that.
+BUSY = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,13 @@ class Legs:
         """The turns out of busy links."""
         network = self.trips.network
         left = np.bincount(network.from_link[self.turn], minlength=network.n_links)
-        return np.flatnonzero(left[network.from_link] >= BUSY)
+        return np.flatnonzero((left[network.from_link] >= BUSY) & (left.mean() >= BUSY / 2))
+
+    @cached_property
+    def features(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The network's `move_features`, per length and not. A model is traced many times."""
+        network = self.trips.network
+        return move_features(network), move_features(network, per_length=False)
 
     def values(self, waypoints: tuple[bool, ...]) -> SoftValues:
         """For behaviours that each have `waypoints` or not.
