@@ -85,6 +85,12 @@ def routes(
     policy_walk: Annotated[
         bool, typer.Option("--policy-walk", help="The paper's own M-step, which is far slower.")
     ] = False,
+    labels: Annotated[
+        Path | None, typer.Option(help="trip,label: good or bad, in place of planted trips.")
+    ] = None,
+    share: Annotated[
+        list[float] | None, typer.Option(min=0, max=0.9, help="Of bad trips. Repeat it.")
+    ] = None,
     fill_gaps: FillGaps = False,
     seed: Seed = 0,
     scheduler: Scheduler = None,
@@ -94,10 +100,12 @@ def routes(
     driven = read_routes(network, trips, nodes, turns, fill_gaps)
     if driven.rejected:
         print(f"{len(driven.rejected)} trips cannot be used, and are left out", file=sys.stderr)
+    from bayesirl.data.labels import with_labels
     from bayesirl.experiments import routes
 
-    methods = method or routes.COMPARED
-    print(routes.run(out, driven, methods, sample, policy_walk, seed, scheduler, workers))
+    methods, shares = method or routes.COMPARED, share or routes.SHARES
+    driven = driven if labels is None else with_labels(driven, labels)
+    print(routes.run(out, driven, methods, sample, policy_walk, seed, scheduler, workers, shares))
 
 
 @app.command()

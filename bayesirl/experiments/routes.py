@@ -70,7 +70,9 @@ def run(
     if trips.bad is not None:
         bad, trips = trips.bad, replace(trips, bad=None)
         known, trips = (trips.take(np.flatnonzero(bad == label)) for label in (1, 0))
-        if len(known) < (needed := round(max(shares) * (1 - HELD_OUT) * min(len(trips), sample))):
+        if len(known) < (
+            needed := round(max(PLANTED, *shares) * (1 - HELD_OUT) * min(len(trips), sample))
+        ):
             raise InputError(f"the experiment needs {needed} trips labelled bad, not {len(known)}")
     if min(len(trips), sample) < LEAST_TRIPS:
         raise InputError(f"the experiment needs {LEAST_TRIPS} trips, not {min(len(trips), sample)}")

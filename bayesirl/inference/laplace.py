@@ -22,6 +22,8 @@ MOST_ROUNDS = 12
 SKEW_PAIRS, SKEW_PARAMETERS, SKEW_OBSERVATIONS = 16, 1000, 10_000
 # Pairs of draws times parameters. With many parameters, their errors average out over few pairs.
 PROBED, FEWEST_PAIRS, MOST_PAIRS = 16_000, 4, 24
+# Up to so many, a smooth likelihood is cheap enough for twice the fewest pairs.
+FEW_OBSERVATIONS = 30_000
 
 
 class Probes(NamedTuple):
@@ -86,6 +88,8 @@ def recentred(found: Approximation, seed: int) -> Approximation:
     """
     target, (z, curvature) = found.target, found.gaussian
     pairs = int(np.clip(PROBED // len(z), FEWEST_PAIRS, MOST_PAIRS))
+    if target.sites.smooth and target.sites.observations <= FEW_OBSERVATIONS:
+        pairs = max(pairs, 2 * FEWEST_PAIRS)
     best: Probes | None = None
 
     def averaged(z: np.ndarray) -> tuple[float, np.ndarray]:

@@ -18,7 +18,7 @@ KNEE, HAIR = 8, 1e-3
 # Pairs of paths that measure the information: so many for each trip, within these limits.
 PAIRS, FEWEST_PAIRS = 3, 8000
 # The chance of each number of turns in a lapse. Honest drivers often make shorter ones.
-LAPSES = {8: 0.5, 12: 0.3, 16: 0.2}
+LAPSES = {7: 0.5, 10: 0.3, 14: 0.2}
 # Half of all lapses begin within this many turns, and the rest have a long tail.
 ONSET = 10
 

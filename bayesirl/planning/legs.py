@@ -10,8 +10,9 @@ from bayesirl.data.features import move_features
 from bayesirl.data.trips import Trips
 from bayesirl.planning.soft import SoftValues
 
-# A link is busy if trips leave it this often, in a network whose links average half of that.
-BUSY = 50
+# A link is busy if trips leave it `BUSY` times, in a network whose links average `DENSE`. Sparser
+# trips cannot tell types of driver apart.
+BUSY, DENSE = 20, 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ class Legs:
         """The turns out of busy links."""
         network = self.trips.network
         left = np.bincount(network.from_link[self.turn], minlength=network.n_links)
-        return np.flatnonzero((left[network.from_link] >= BUSY) & (left.mean() >= BUSY / 2))
+        return np.flatnonzero((left[network.from_link] >= BUSY) & (left.mean() >= DENSE))
 
     @cached_property
     def features(self) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -44,7 +44,8 @@ def check(problem: Problem, scorer: MixtureScorer, draws: int, seed: int) -> Che
         ]
 
     observed, expected = np.stack(counts, axis=1)
-    variance = expected.var(0, ddof=1).sum(0, keepdims=True)
+    # A few draws can miss a rare choice altogether, so no count varies less than a Poisson one.
+    variance = np.maximum(expected.var(0, ddof=1).sum(0), (observed + expected).sum(1) / 2)
     ordinary, blind = by_trip[:, by_trip[1] / len(counts) < FORCED]
     return Check(intervals(observed.sum(1), expected.sum(1), variance), 1 - ordinary / blind)
 
