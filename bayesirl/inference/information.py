@@ -136,7 +136,7 @@ def _from_root(
 
 def _root(target: Target, z: np.ndarray) -> sparse.csr_array:
     """S, where SᵀS is the information about the natural parameters of all the informed sites."""
-    parts = target.jit(_information, target.small or target.sites.smooth)(z)
+    parts = target.jit(_information, target.small)(z)
     roots = [finish() for finish in jax.device_get(parts)]
     return roots[0] if len(roots) == 1 else sparse.block_diag(roots, "csr")
 

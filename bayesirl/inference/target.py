@@ -97,9 +97,9 @@ class Target:
     @property
     def small(self) -> bool:
         """Whether all but its gradient runs in less time than optimising that code would take."""
-        # A smooth likelihood is searched in far fewer steps.
-        most = SMALL[0] * (10 if self.sites.smooth else 1)
-        return self.size <= most and self.sites.observations <= SMALL[1]
+        if self.sites.smooth:  # Its search is short, and its observations are left to a kernel.
+            return self.size <= SMALL[1]
+        return self.size <= SMALL[0] and self.sites.observations <= SMALL[1]
 
     @property
     def params(self) -> dict[str, Any]:

@@ -54,3 +54,24 @@ def call(
 
     run = buffer_callback(callback, list(outputs), vmap_method="sequential")
     return run(*map(jnp.asarray, inputs))
+
+
+def differentiable(
+    fill: Callable[..., None],
+    fill_gradient: Callable[..., None],
+    outputs: Sequence[jax.ShapeDtypeStruct],
+    x: jax.Array,
+) -> list[jax.Array]:
+    """`call(fill, outputs, x)`, whose gradient is from `fill_gradient(out, x, *cotangents)`."""
+
+    def forward(x: jax.Array) -> tuple[list[jax.Array], jax.Array]:
+        found = call(fill, outputs, x)
+        # The gradient reuses what `fill` has worked out, and so must wait for it.
+        return found, jax.lax.optimization_barrier((x, found))[0]
+
+    def backward(x: jax.Array, cotangents: list[jax.Array]) -> tuple[jax.Array, ...]:
+        return tuple(call(fill_gradient, [jax.ShapeDtypeStruct(x.shape, x.dtype)], x, *cotangents))
+
+    function = jax.custom_vjp(lambda x: call(fill, outputs, x))
+    function.defvjp(forward, backward)
+    return function(x)

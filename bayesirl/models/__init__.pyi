@@ -1,4 +1,3 @@
-from .behaviour_paths import Behaviour as Behaviour
 from .behaviours import Behaviours as Behaviours
 from .board import leaderboard as leaderboard
 from .both_kinds import joint as joint
@@ -15,6 +14,7 @@ from .neural import GaussianReward as GaussianReward
 from .neural import Linear as Linear
 from .neural import Quadratic as Quadratic
 from .neural import Smooth as Smooth
+from .path_likelihood import Behaviour as Behaviour
 from .preferences import gr_irl as gr_irl
 from .preferences import last_layer as last_layer
 from .preferences import t_rex as t_rex

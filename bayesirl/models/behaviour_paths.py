@@ -1,13 +1,14 @@
 """Paths drawn from a mixture of behaviours: as new trips, and to measure its information."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import sparse
+from scipy import sparse, special
 
+from bayesirl.models.path_likelihood import LAPSES, ONSET, Behaviour, PathLikelihood
 from bayesirl.planning.factors import draw_paths
 from bayesirl.planning.problem import Problem
 from bayesirl.planning.walks import cut_at
@@ -17,34 +18,6 @@ from bayesirl.planning.walks import cut_at
 KNEE, HAIR = 8, 1e-3
 # Pairs of paths that measure the information: so many for each trip, within these limits.
 PAIRS, FEWEST_PAIRS = 3, 8000
-# The chance of each number of turns in a lapse. Honest drivers often make shorter ones.
-LAPSES = {7: 0.5, 10: 0.3, 14: 0.2}
-# Half of all lapses begin within this many turns, and the rest have a long tail.
-ONSET = 10
-
-
-class Behaviour(NamedTuple):
-    """One way of making a trip.
-
-    Attributes:
-        name: `direct`, or a kind of anomaly. Several may share one.
-        costs: Which row of the costs it acts on.
-        waypoint: The row of costs on which it first goes to a link picked at random, if it does.
-        lapse: The row of costs by which it wanders for some turns on the way, if it does.
-    """
-
-    name: str
-    costs: int
-    waypoint: int | None = None
-    lapse: int | None = None
-
-    @property
-    def strays(self) -> bool:
-        return self.waypoint is not None or self.lapse is not None
-
-    @property
-    def setting_out(self) -> int:
-        return self.costs if self.waypoint is None else self.waypoint
 
 
 def log_weights(network: Any, costs: Array) -> Array:
@@ -128,7 +101,7 @@ def _with_lapse(
     if (onset := int(ONSET / (1 - rng.random()) - ONSET)) > len(turns):
         return None
     turns = list(turns[:onset])
-    for _ in range(rng.choice([*LAPSES], p=[*LAPSES.values()])):
+    for _ in range(rng.choice(LAPSES)):
         link = network.to_link[turns[-1]] if turns else start
         if not len(exits := np.arange(*network.first_turn[link : link + 2])):
             return None
@@ -137,12 +110,10 @@ def _with_lapse(
 
 
 def information(
-    problem: Problem,
-    behaviours: tuple[Behaviour, ...],
-    log_weight: np.ndarray,
+    likelihood: PathLikelihood,
+    ruled_out: np.ndarray,
+    table: np.ndarray,
     log_share: np.ndarray,
-    chance: np.ndarray,
-    waypoint: np.ndarray,
     weight: np.ndarray,
 ) -> sparse.csr_array:
     """S, where SᵀS is the information about the costs and then the log shares.
@@ -151,14 +122,15 @@ def information(
     path takes each turn, which is half the mean square of the difference between two paths.
 
     Args:
-        chance: [behaviours, trips], of each trip's being of each.
-        waypoint: As in `Evidence`.
+        table: As the `likelihood` takes it.
         weight: [trips], how much each counts.
     """
-    legs, network = problem.legs, problem.legs.trips.network
-    if not np.isfinite(chance).all():
+    legs, behaviours, log_weight = likelihood.legs, likelihood.behaviours, table[: likelihood.rows]
+    network, (log_probs, waypoint) = legs.trips.network, likelihood.on_host(table)
+    if not np.isfinite(log_probs).all():
         raise FloatingPointError("the behaviours have no finite likelihood")
-    each = min(problem.n_trips / FEWEST_PAIRS, 1 / PAIRS)
+    chance = special.softmax(log_probs + log_share[:, None] + ruled_out, 0)
+    each = min(len(legs.trips) / FEWEST_PAIRS, 1 / PAIRS)
     asked, waypoints, rng = [], iter(waypoint), np.random.default_rng(0)
     for one, share in zip(behaviours, chance * weight / each, strict=True):
         if one.waypoint is None:
@@ -169,7 +141,7 @@ def information(
             parts = [(one.waypoint, start, via), (one.costs, via, end)]
         asked += [np.column_stack(np.broadcast_arrays(*part)) for part in parts]
     paths = np.concatenate(asked).repeat(2, 0)
-    most = 20 * int(problem.trip_steps.max() + 1)
+    most = 20 * int(np.bincount(legs.leg).max())
     turns, sizes = draw_paths(network, log_weight, paths, most, 0)
     columns = turns + np.repeat(paths[:, 0] * network.n_turns, sizes)
     signs = np.repeat(np.resize([1, -1], len(paths)) * (each / 2) ** 0.5, sizes)

@@ -2,7 +2,7 @@
 
 import copy
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,30 +14,16 @@ from jax.tree_util import Partial
 
 from bayesirl.errors import InputError
 from bayesirl.models import behaviour_paths
-from bayesirl.models.behaviour_paths import LAPSES, ONSET, Behaviour, each_exit, log_weights
-from bayesirl.planning.legs import Legs
+from bayesirl.models.behaviour_paths import each_exit, log_weights
+from bayesirl.models.path_likelihood import NEVER, Behaviour, PathLikelihood
 from bayesirl.planning.problem import Problem
 from bayesirl.planning.walks import Walks, cut_at, extent
 
 DIRECT = "direct"
-# The log of an impossibility. It is finite, so that gradients are.
-NEVER = -1e9
 
 
 def chance_name(behaviour: str) -> str:
     return f"p_{behaviour}"
-
-
-class Evidence(NamedTuple):
-    """What each behaviour makes of each trip.
-
-    Attributes:
-        joint: [behaviours, trips], the log of its share times the path's probability.
-        waypoint: [behaviours with one, visits], the chance that the waypoint is there, if so.
-    """
-
-    joint: Array
-    waypoint: Array
 
 
 class Behaviours(dist.Distribution):
@@ -67,49 +53,29 @@ class Behaviours(dist.Distribution):
         behaviours: tuple[Behaviour, ...],
     ) -> None:
         self.problem, self.behaviours = problem, tuple(behaviours)
-        self.costs, self.log_share = costs, jax.nn.log_softmax(log_share)
+        self.costs, self.log_share = jnp.asarray(costs, float), jax.nn.log_softmax(log_share)
         self.weight: Array | None = None
         super().__init__(event_shape=problem.actions.shape, validate_args=False)
 
-    def evidence(self) -> Evidence:
-        legs, size = self.problem.legs, self.problem.n_trips
-        weights = log_weights(self.problem.env, self.costs)
-        straying = {
-            r for one in self.behaviours if one.strays for r in (one.setting_out, one.costs)
-        }
-        values = legs.values(tuple(row in straying for row in range(len(weights))))(weights)
-        ends = jnp.stack([z[: len(legs.trip)] for z in values], 1)
-        taken = weights.T[legs.turn]
-        direct = _sums(taken, legs.turn_trip, size) - _sums(ends, legs.trip, size)
-        via = {row: values[row][len(legs.trip) :].reshape(2, -1) for row in straying}
-        each, waypoint = direct.T[np.array([one.costs for one in self.behaviours])], jnp.empty(0)
+    @property
+    def _likelihood(self) -> PathLikelihood:
+        return PathLikelihood.of(self.problem.legs, self.behaviours, len(self.costs))
 
-        detours = [i for i, one in enumerate(self.behaviours) if one.waypoint is not None]
-        if detours:
-            base, trip = min(straying), legs.trip[legs.leg]
-            so_far = {r: _so_far(legs, taken[:, r] - taken[:, base]) for r in straying - {base}}
-            # The less that a direct trip uses a link, the better that link explains a detour.
-            there = {r: so_far.get(r, 0) - via[r][0] for r in straying}
-            onward = {r: ends[legs.leg, r] - so_far.get(r, 0) - via[r][1] for r in straying}
-            chosen = (self.behaviours[i] for i in detours)
-            unusual = jnp.stack([there[one.setting_out] + onward[one.costs] for one in chosen], 1)
-            total = _log_sums(unusual, trip, size)
-            each = each.at[np.array(detours)].add(total.T - np.log(legs.trips.network.n_links))
-            waypoint = jnp.exp(unusual - total[trip]).T
-        for i, (_, row, _, lapse) in enumerate(self.behaviours):
-            if lapse is not None:
-                honest = taken[:, row] + jnp.diff(via[row][1])[legs.onto - 1]
-                idle = each_exit(self.problem.env, weights[lapse])[legs.turn]
-                total = _log_sums(_lapses(legs, idle - honest), legs.turn_trip, size)
-                each = each.at[i].add(logsumexp(total, 1))
-        return Evidence(each + self.log_share[:, None], waypoint)
+    def _table(self) -> Array:
+        network = self.problem.env
+        weights = log_weights(network, self.costs)
+        lapses = (one.lapse for one in self.behaviours if one.lapse is not None)
+        return jnp.vstack([weights, *(each_exit(network, weights[row]) for row in lapses)])
 
-    def _labelled(self, joint: Array) -> Array:
-        """Without the behaviours that a trip's label rules out."""
-        if (bad := self.problem.legs.trips.bad) is None:
-            return joint
-        direct = np.array([[one.name == DIRECT] for one in self.behaviours])
-        return joint + np.where(bad == direct, NEVER, 0)
+    def joint(self) -> Array:
+        """[behaviours, trips], the log of each one's share times the path's probability."""
+        return self._likelihood(self._table()) + self.log_share[:, None]
+
+    @property
+    def _ruled_out(self) -> np.ndarray:
+        """[behaviours, trips], `NEVER` for those that a trip's label contradicts."""
+        bad, direct = self.problem.legs.trips.bad, [[one.name == DIRECT] for one in self.behaviours]
+        return np.zeros((1, 1)) if bad is None else np.where(bad == np.array(direct), NEVER, 0)
 
     def _terms(self, value: Array, joint: Array) -> Array:
         if jnp.shape(value) != self.event_shape:
@@ -117,7 +83,7 @@ class Behaviours(dist.Distribution):
         return logsumexp(joint, 0) + jnp.where((value == self.problem.actions).all(), 0, jnp.nan)
 
     def log_prob(self, value: Array) -> Array:
-        terms = self._terms(value, self._labelled(self.evidence().joint))
+        terms = self._terms(value, self.joint() + self._ruled_out)
         return terms if self.weight is None else self.weight * terms
 
     def weighted(self, weight: Array | None) -> Self:
@@ -128,8 +94,8 @@ class Behaviours(dist.Distribution):
     def pointwise(self, actions: Any, key: Array | None = None) -> tuple[Array, dict[str, Array]]:
         """Of the paths alone, so that runs with and without labels compare; and each trip's chance
         of each name of behaviour."""
-        joint, names = self.evidence().joint, np.array([one.name for one in self.behaviours])
-        chance = jax.nn.softmax(self._labelled(joint), 0)
+        joint, names = self.joint(), np.array([one.name for one in self.behaviours])
+        chance = jax.nn.softmax(joint + self._ruled_out, 0)
         found = {chance_name(name): chance[names == name].sum(0) for name in names.tolist()}
         return self._terms(actions, joint), found
 
@@ -172,50 +138,6 @@ class Behaviours(dist.Distribution):
         return jnp.append(self.costs, 0 * self.log_share)
 
     def information(self, actions: Array) -> Partial:
-        joint, waypoint = self.evidence()
         weight = jnp.ones(self.problem.n_trips) if self.weight is None else self.weight
-        root = partial(behaviour_paths.information, self.problem, self.behaviours)
-        weights = log_weights(self.problem.env, self.costs)
-        return Partial(
-            root,
-            weights,
-            self.log_share,
-            jax.nn.softmax(self._labelled(joint), 0),
-            waypoint,
-            weight,
-        )
-
-
-def _sums(values: Array, owner: np.ndarray, size: int) -> Array:
-    return jax.ops.segment_sum(values, owner, size, indices_are_sorted=True)
-
-
-def _log_sums(terms: Array, owner: np.ndarray, size: int) -> Array:
-    """`_sums` of numbers that are held as their logarithms."""
-    most = jax.ops.segment_max(jax.lax.stop_gradient(terms), owner, size, True).clip(NEVER)
-    return most + jnp.log(_sums(jnp.exp(terms - most[owner]), owner, size) + 1e-30)
-
-
-def _so_far(legs: Legs, per_turn: Array) -> Array:
-    """[visits], the sum over the turns of its leg that led to each."""
-    steps = jnp.zeros(len(legs.link)).at[legs.onto].set(per_turn, unique_indices=True)
-    # Taking off each leg's total as the next begins keeps one running sum small enough for float32.
-    totals = _sums(steps, legs.leg, len(legs.trip))
-    return steps.at[np.flatnonzero(np.diff(legs.leg)) + 1].set(-totals[:-1]).cumsum()
-
-
-def _lapses(legs: Legs, gain: Array) -> Array:
-    """[turns, lengths]: the log of each lapse's chance, times its `gain` over its turns."""
-    leg, index = legs.leg[legs.onto], np.arange(len(legs.onto))
-    before, room = index - np.searchsorted(leg, leg), np.searchsorted(leg, leg, "right") - index
-    onset = np.log(ONSET / (before + ONSET) / (before + ONSET + 1))
-    windows = {1: gain}
-
-    def window(size: int) -> Array:
-        if size not in windows:
-            half = size // 2
-            windows[size] = window(half) + jnp.roll(window(size - half), -half)
-        return windows[size]
-
-    each = (jnp.where(room >= n, window(n) + np.log(p), NEVER) for n, p in LAPSES.items())
-    return jnp.stack([*each], 1) + onset[:, None]
+        root = partial(behaviour_paths.information, self._likelihood, self._ruled_out)
+        return Partial(root, self._table(), self.log_share, weight)

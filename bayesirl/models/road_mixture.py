@@ -13,8 +13,9 @@ from jax.nn import logsumexp, sigmoid, softplus
 from scipy import special
 
 from bayesirl.data.features import link_features
-from bayesirl.models.behaviour_paths import Behaviour, each_exit
+from bayesirl.models.behaviour_paths import each_exit
 from bayesirl.models.behaviours import DIRECT, Behaviours
+from bayesirl.models.path_likelihood import Behaviour
 from bayesirl.models.rewards import AdditiveCosts, FeatureCosts, RewardPrior, usual_turn_costs
 from bayesirl.planning.legs import Legs
 from bayesirl.planning.problem import Problem

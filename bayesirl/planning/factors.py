@@ -1,6 +1,6 @@
 """The factor of I − M for up to eight behaviours, and paths drawn by it."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
@@ -21,12 +21,12 @@ class Factor:
 
     Attributes:
         logs: True if weights are held as logarithms, and else None.
-        found: Entries of Z that a caller has worked out from it.
+        found, log_found: Entries of Z that a caller has worked out from it, and their logarithms.
     """
 
     def __init__(self, dissection: Dissection) -> None:
         self.dissection, self.tree = dissection, dissection.tree
-        self.found: list[np.ndarray] = []
+        self.found = self.log_found = np.empty(0)
         self._arcs = aligned(len(self.tree.upper), 0.0)
         self._by_lane = np.empty((LANES, len(self.tree.upper)))
 
@@ -77,7 +77,7 @@ def draw_paths(
         most: A path is cut after so many turns.
     """
     dissection, (behaviour, start, end) = Dissection.of(network), asked.T
-    position, factors = dissection.position, {}
+    position = dissection.position
     keys, column = np.unique(behaviour * network.n_links + end, return_inverse=True)
     of_key = keys // network.n_links
     lane = (np.arange(len(keys)) - np.searchsorted(of_key, of_key)) % LANES
@@ -88,17 +88,15 @@ def draw_paths(
     cuts = np.searchsorted(column[order], blocks)
     rows = np.column_stack([start, end, lane[column]])[order]
 
-    def factor(group: int, logs: bool | None) -> Factor:
-        if (group, logs) not in factors:
-            weights = log_weight[group * BEHAVIOURS :][:BEHAVIOURS]
-            factors[group, logs] = Factor(dissection).of(weights, logs)
-        return factors[group, logs]
+    @cache
+    def factor(logs: bool | None) -> Factor:
+        return Factor(dissection).of(log_weight, logs)
 
     def one(block: int, _: int) -> tuple[np.ndarray, np.ndarray]:
         own, paths = of_key[blocks[block]], rows[cuts[block] : cuts[block + 1]]
         ends = position[keys[blocks[block] : blocks[block + 1]] % network.n_links]
         for logs in None, True:
-            arcs = factor(own // BEHAVIOURS, logs).arcs_of(own % BEHAVIOURS)
+            arcs = factor(logs).arcs_of(own)
             values = sampling.columns(dissection.tree, *arcs, ends, logs)
             if not (values[position[paths[:, 0]], paths[:, 2]] < LEAST).any():
                 break
@@ -107,12 +105,12 @@ def draw_paths(
         return sampling.draw_paths(*graph, position, weight, values, paths, most, rng, logs)
 
     weights = np.exp(log_weight)
-    factor(0, None)
+    factor(None)  # Before the threads ask for it.
     turns, sizes = map(np.concatenate, zip(*bridge.in_parts(one, range(len(blocks))), strict=True))
     back = np.argsort(order)
-    return turns[spans((sizes.cumsum() - sizes)[back], sizes[back])], sizes[back]
+    return turns[_spans((sizes.cumsum() - sizes)[back], sizes[back])], sizes[back]
 
 
-def spans(first: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def _spans(first: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """The ranges of these sizes from these numbers, end to end."""
     return np.arange(sizes.sum()) + np.repeat(first - sizes.cumsum() + sizes, sizes)

@@ -1,7 +1,9 @@
 """Trips laid out for soft values."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +26,7 @@ class Legs:
         trip: [legs].
         ends: [2, legs], the first and last link of each.
         turn, turn_trip, onto: [turns], each recorded turn, its trip and the visit that it begins.
+        kept: What models have laid out for it, and need each time that they are traced.
     """
 
     trips: Trips
@@ -35,7 +38,7 @@ class Legs:
     turn: np.ndarray
     turn_trip: np.ndarray
     onto: np.ndarray
-    _values: dict[tuple[bool, ...], SoftValues] = field(default_factory=dict)
+    kept: dict[Any, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, trips: Trips, compiled: bool) -> "Legs":
@@ -64,15 +67,12 @@ class Legs:
         network = self.trips.network
         return move_features(network), move_features(network, per_length=False)
 
-    def values(self, waypoints: tuple[bool, ...]) -> SoftValues:
-        """For behaviours that each have `waypoints` or not.
+    def values(self, straying: Sequence[bool]) -> SoftValues:
+        """Between the ends of every leg, for each row of costs.
 
-        Each gets the ends of every leg. One with waypoints then gets the way to each visit from its
-        leg's start, and the way from each to its leg's end.
+        A `straying` row then has the way to each visit from its leg's start, and that on to its end.
         """
-        if waypoints not in self._values:
-            start, end = self.ends[:, self.leg]
-            via = np.hstack([self.ends, [start, self.link], [self.link, end]])
-            pairs = [via if has else self.ends for has in waypoints]
-            self._values[waypoints] = SoftValues(self.trips.network, pairs, self.compiled)
-        return self._values[waypoints]
+        start, end = self.ends[:, self.leg]
+        via = np.hstack([self.ends, [start, self.link], [self.link, end]])
+        pairs = [via if strays else self.ends for strays in straying]
+        return SoftValues(self.trips.network, pairs, self.compiled)

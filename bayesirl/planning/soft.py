@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from bayesirl.data.network import RoadNetwork
+from bayesirl.errors import InputError
 from bayesirl.kernels import bridge, entries
 from bayesirl.kernels.elimination import BEHAVIOURS
 from bayesirl.planning.bellman import soft_values
@@ -23,14 +24,16 @@ from bayesirl.planning.factors import LEAST, Factor
 
 
 class SoftValues:
-    """Chosen entries of Z, for behaviours whose turns weigh under 1 in all out of each link.
+    """Chosen entries of Z. They are NaN if cycles are so cheap that the sum diverges.
 
     Args:
         pairs: For each behaviour, [2, n]: links, and those that can be reached from them.
-        compiled: Whether to use the kernels, or plain JAX.
+        compiled: Whether calling it uses the kernels, or plain JAX.
     """
 
     def __init__(self, network: RoadNetwork, pairs: Sequence[np.ndarray], compiled: bool) -> None:
+        if len(pairs) > BEHAVIOURS:
+            raise InputError(f"there may be {BEHAVIOURS} rows of costs at most, not {len(pairs)}")
         self.network, self.pairs, self.compiled = network, pairs, compiled
         self._spare: list[Factor] = []
         self._lock = Lock()
@@ -43,21 +46,42 @@ class SoftValues:
         log_weight = jnp.asarray(log_weight, float)
         if not self.compiled:
             return [*map(self._plain, log_weight, self.pairs)]
-        if len(self.pairs) > BEHAVIOURS:
-            weights = jnp.split(log_weight, [BEHAVIOURS])
-            return [z for half, w in zip(self._halves, weights, strict=True) for z in half(w)]
-        found = self._distinct(log_weight)
-        return [z[place] for z, (_, place) in zip(found, self._wanted, strict=True)]
 
-    def on_host(self, log_weight: np.ndarray) -> list[np.ndarray]:
-        """The same for up to eight behaviours, by the kernels and with nothing to compile."""
-        found = [np.empty(len(pairs.start)) for pairs, _ in self._wanted]
-        self._fill(*found, log_weight)
-        return [z[place] for z, (_, place) in zip(found, self._wanted, strict=True)]
+        def fill(out: np.ndarray, log_weight: np.ndarray) -> None:
+            out[:] = self.distinct(log_weight)
+
+        def fill_gradient(out: np.ndarray, log_weight: np.ndarray, flow: np.ndarray) -> None:
+            out[:] = self.gradient(log_weight, flow)
+
+        outputs = [jax.ShapeDtypeStruct((self._starts[-1],), log_weight.dtype)]
+        (found,) = bridge.differentiable(fill, fill_gradient, outputs, log_weight)
+        return [found[place] for place in self.places]
+
+    @cached_property
+    def places(self) -> list[np.ndarray]:
+        """Where each behaviour's pairs are among the `distinct` entries."""
+        return [place + self._starts[i] for i, (_, place) in enumerate(self._wanted)]
+
+    def distinct(self, log_weight: np.ndarray) -> np.ndarray:
+        """Each entry once, by the kernels and outside JAX."""
+        with self._solved(log_weight) as factor:
+            return factor.log_found
+
+    def gradient(self, log_weight: np.ndarray, flow: np.ndarray) -> np.ndarray:
+        """[behaviours, turns], of the `distinct` entries times their `flow`."""
+        with self._solved(log_weight) as factor:
+            up, down = factor.flows
+
+            def one(i: int, _: int) -> None:
+                own = slice(*self._starts[i : i + 2])
+                rest = factor.found[own], flow[own], up[i], down[i], factor.logs
+                entries.entry_flows(factor.tree, self._wanted[i][0], *factor.arcs_of(i), *rest)
+
+            bridge.in_parts(one, range(len(self.pairs) + 1))
+            return factor.turn_flows()
 
     def _plain(self, log_weight: Array, pairs: np.ndarray) -> Array:
-        ends, column = np.unique(pairs[1], return_inverse=True)
-        network = self.network
+        network, (ends, column) = self.network, np.unique(pairs[1], return_inverse=True)
         turns = network.first_turn[:-1, None] + np.arange(np.diff(network.first_turn).max())
         allowed = turns < network.first_turn[1:, None]
         turns = np.where(allowed, turns, 0)
@@ -65,51 +89,14 @@ class SoftValues:
         return soft_values(weights, network.to_link[turns], ends)[pairs[0], column]
 
     @cached_property
-    def _halves(self) -> list["SoftValues"]:
-        parts = self.pairs[:BEHAVIOURS], self.pairs[BEHAVIOURS:]
-        return [SoftValues(self.network, part, True) for part in parts]
-
-    @cached_property
     def _wanted(self) -> list[tuple[entries.Pairs, np.ndarray]]:
         dissection, distinct = Dissection.of(self.network), {id(p): p for p in self.pairs}
         laid_out = {key: dissection.pairs(*pairs) for key, pairs in distinct.items()}
         return [laid_out[id(pairs)] for pairs in self.pairs]
 
-    def _distinct(self, log_weight: Array) -> list[Array]:
-        shapes = [jax.ShapeDtypeStruct(p.start.shape, log_weight.dtype) for p, _ in self._wanted]
-
-        @jax.custom_vjp
-        def solve(log_weight: Array) -> list[Array]:
-            return bridge.call(self._fill, shapes, log_weight)
-
-        def forward(log_weight: Array) -> tuple[list[Array], Array]:
-            found = solve(log_weight)
-            # The gradient must not be begun until this is done, or it would factor again.
-            return found, jax.lax.optimization_barrier((log_weight, found))[0]
-
-        def backward(log_weight: Array, flows: list[Array]) -> list[Array]:
-            return (
-                *bridge.call(self._fill_gradient, [jax.typeof(log_weight)], log_weight, *flows),
-            )
-
-        solve.defvjp(forward, backward)
-        return solve(log_weight)
-
-    def _fill(self, *arrays: np.ndarray) -> None:
-        with self._solved(arrays[-1]) as factor:
-            for out, found in zip(arrays[:-1], factor.found, strict=True):
-                out[:] = found if factor.logs else np.log(found)
-
-    def _fill_gradient(self, out: np.ndarray, log_weight: np.ndarray, *flows: np.ndarray) -> None:
-        with self._solved(log_weight) as factor:
-            up, down = factor.flows
-
-            def one(i: int, _: int) -> None:
-                rest = factor.found[i], flows[i], up[i], down[i], factor.logs
-                entries.entry_flows(factor.tree, self._wanted[i][0], *factor.arcs_of(i), *rest)
-
-            bridge.in_parts(one, range(len(flows) + 1))
-            out[:] = factor.turn_flows()
+    @cached_property
+    def _starts(self) -> list[int]:
+        return np.cumsum([0, *(len(pairs.start) for pairs, _ in self._wanted)]).tolist()
 
     @contextmanager
     def _solved(self, log_weight: np.ndarray) -> Iterator[Factor]:
@@ -119,19 +106,17 @@ class SoftValues:
             if usable := same or self._spare[:1]:
                 self._spare.remove(usable[0])
         factor = usable[0] if usable else Factor(Dissection.of(self.network))
-        if not same:
-            for logs in None, True:
-                self._solve(factor.of(log_weight, logs))
-                if not any((found < LEAST).any() for found in factor.found):
-                    break
+
+        def one(i: int, _: int) -> None:
+            out = factor.found[self._starts[i] : self._starts[i + 1]]
+            entries.entries(factor.tree, self._wanted[i][0], *factor.arcs_of(i), out, factor.logs)
+
+        for logs in () if same else (None, True):
+            factor.of(log_weight, logs).found = found = np.empty(self._starts[-1])
+            bridge.in_parts(one, range(len(self.pairs) + 1))
+            if logs or not (found < LEAST).any():
+                with np.errstate(invalid="ignore"):
+                    factor.log_found = found if logs else np.log(found)
+                break
         yield factor
         self._spare.append(factor)
-
-    def _solve(self, factor: Factor) -> None:
-        def one(i: int, _: int) -> np.ndarray:
-            pairs = self._wanted[i][0]
-            out = np.empty(len(pairs.start))
-            entries.entries(factor.tree, pairs, *factor.arcs_of(i), out, factor.logs)
-            return out
-
-        factor.found = bridge.in_parts(one, range(len(self.pairs) + 1))

@@ -64,7 +64,8 @@ def _with_gaps(new: Trips, real: Trips) -> Trips:
 def _turn_log_probs(log_weight: np.ndarray, *both: Legs) -> list[np.ndarray]:
     """Of each recorded turn of some legs, for a driver who is bound for the end of its leg."""
     pairs = np.hstack([[legs.link, legs.ends[1, legs.leg]] for legs in both])
-    values = SoftValues(both[0].trips.network, [pairs], True).on_host(log_weight[None])[0]
+    soft = SoftValues(both[0].trips.network, [pairs], compiled=True)
+    values = soft.distinct(log_weight[None])[soft.places[0]]
     return [
         log_weight[legs.turn] + np.diff(own)[legs.onto - 1]
         for legs, own in zip(both, np.split(values, [len(both[0].link)]), strict=True)

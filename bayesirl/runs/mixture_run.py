@@ -8,10 +8,10 @@ import pandas as pd
 from scipy import special
 
 from bayesirl.data.units import link_metres
-from bayesirl.models.behaviour_paths import Behaviour
 from bayesirl.models.behaviours import DIRECT
 from bayesirl.models.choices import Moves
 from bayesirl.models.pace import Pace, delays
+from bayesirl.models.path_likelihood import Behaviour
 from bayesirl.planning.problem import Problem
 from bayesirl.runs import mixture_checks, summaries, trip_checks
 from bayesirl.runs.mixture_scoring import MixtureScorer, trip_table

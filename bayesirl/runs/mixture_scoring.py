@@ -15,9 +15,10 @@ from scipy import special
 from bayesirl.compiling import brief_jit
 from bayesirl.data.trips import Trips
 from bayesirl.decisions.excess import excess
-from bayesirl.models.behaviour_paths import Behaviour, log_weights
+from bayesirl.models.behaviour_paths import log_weights
 from bayesirl.models.behaviours import DIRECT, Behaviours, chance_name
 from bayesirl.models.pace import Pace
+from bayesirl.models.path_likelihood import Behaviour
 from bayesirl.planning.problem import Problem
 from bayesirl.planning.soft import SoftValues
 from bayesirl.progress import progress
