@@ -1,6 +1,7 @@
 """Bad trips planted among real ones: python benchmarks/detection.py FOLDER [SEED...]"""
 
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -36,9 +37,7 @@ def unforeseen(simulator, paths):
 
     def tour(path):
         stops = [path[0], *path[len(path) * np.array([2, 1]) // 3], path[-1]]
-        return np.concatenate(
-            [path[:1], *(route(a, b)[1:] for a, b in zip(stops, stops[1:], strict=False))]
-        )
+        return np.concatenate([path[:1], *(route(a, b)[1:] for a, b in pairwise(stops))])
 
     def loop(path):
         middle = len(path) // 2

@@ -1,4 +1,4 @@
-"""The default model's gradient against SciPy's Dijkstra: python benchmarks/gradient.py FOLDER"""
+"""RBIRL's gradient against SciPy's Dijkstra: python benchmarks/gradient.py FOLDER"""
 
 import sys
 import time

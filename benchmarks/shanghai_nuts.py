@@ -1,4 +1,4 @@
-"""NUTS on 1,000 trips, and the Gaussians beside it: python benchmarks/shanghai_nuts.py FOLDER"""
+"""RBIRL by NUTS on 1,000 trips, and the Gaussians beside it: python benchmarks/shanghai_nuts.py FOLDER"""
 
 import sys
 import time
@@ -10,7 +10,7 @@ import bayesirl as bi
 
 folder, began = Path(sys.argv[1]), time.perf_counter()
 network = bi.read_network(folder / "links.csv", nodes=folder / "nodes.csv")
-exact = bi.fit_routes(network, folder / "train_1000.csv", inference="nuts")
+exact = bi.fit_routes(network, folder / "train_1000.csv", model="rbirl", inference="nuts")
 draws, steps = exact.tree["posterior"]["cost"], exact.tree["sample_stats"]["n_steps"].mean().item()
 print(
     f"{time.perf_counter() - began:.0f} s, {draws.sizes['draw']} draws a chain, {steps:.0f} steps a "
@@ -19,7 +19,9 @@ print(
     flush=True,
 )
 for inference in "laplace", "mode":
-    costs = bi.fit_routes(network, folder / "train_1000.csv", inference=inference).costs
+    costs = bi.fit_routes(
+        network, folder / "train_1000.csv", model="rbirl", inference=inference
+    ).costs
     inside = ((costs["lower"].values < draws) & (draws < costs["upper"].values)).mean().item()
     ratio = (costs["sd"] / exact.costs["sd"]).quantile([0.05, 0.95]).round(2).tolist()
     print(f"{inference}: {inside:.1%} of NUTS draws in its 90% intervals; sd ratios {ratio}")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from numpyro import handlers
 
 from bayesirl.data.trips import Trips
 from bayesirl.envs.reward_field import RewardField
@@ -18,10 +19,14 @@ from bayesirl.fitting.fit_trips import fit_routes
 from bayesirl.inference.calibration import Calibration, calibrate
 from bayesirl.inference.strategy import Method
 from bayesirl.models.batches import Arranger
+from bayesirl.models.behaviour_paths import log_weights, new_trips
+from bayesirl.models.behaviours import DIRECT
 from bayesirl.models.demonstrations import rbirl
 from bayesirl.models.preferences import Items, last_layer
 from bayesirl.models.reliability import ANOMALOUS
+from bayesirl.models.road_mixture import mixture
 from bayesirl.planning.problem import Problem
+from bayesirl.planning.walks import Walks
 
 
 def small_city() -> tuple[Callable[..., None], Problem]:
@@ -60,6 +65,27 @@ def flags(cities: int, seed: int) -> dict[str, np.ndarray]:
             fit_routes(network, trips, model="rbirl", draws=200, seed=city).trips["p_anomalous"]
         )
         true.append(alpha < ANOMALOUS)
+    return {"stated": np.concatenate(stated), "true": np.concatenate(true)}
+
+
+def mixture_flags(cities: int, seed: int, trips: int = 1000) -> dict[str, np.ndarray]:
+    """The same for the mixture, on trips from a draw of its prior in which many are bad."""
+    rng, stated, true = np.random.default_rng(seed), [], []
+    for city in rng.integers(2**31, size=cities).tolist():
+        network, costs = make_city(6, city)
+        problem = Problem.of(TripSimulator(network, costs, 4, city).trips(trips, bad=0)[0])
+        fixed = {"rate": 2.0, "anomaly_odds": np.full(6, -3.0)}
+        model = handlers.trace(handlers.seed(handlers.substitute(mixture, fixed), city))
+        paths = model.get_trace(problem, problem.actions)["actions"]["fn"]
+        weights = (
+            np.asarray(x, float) for x in (log_weights(network, paths.costs), paths.log_share)
+        )
+        *walks, which = new_trips(problem, paths.behaviours, *weights, city)
+        # A trip must have two links, so those that stop where they begin are left out.
+        kept = np.flatnonzero(walks[1] > 1)
+        run = fit_routes(network, Walks(problem, *walks).trips().take(kept), draws=200, seed=city)
+        stated.append(run.trips["p_anomalous"])
+        true.append([paths.behaviours[i].name != DIRECT for i in which[kept]])
     return {"stated": np.concatenate(stated), "true": np.concatenate(true)}
 
 

@@ -1,13 +1,12 @@
 """The Gaussian approximation of a posterior."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesirl.inference.curvature import Gaussian, is_dense
-from bayesirl.inference.information import curvature_at, hidden_sites, marginal_curvature
+from bayesirl.inference.information import hidden_sites, marginal_curvature
 from bayesirl.inference.mode import descent_for, find_mode
 from bayesirl.inference.newton import ValueAndGrad
 from bayesirl.inference.posterior import Posterior
@@ -66,11 +65,7 @@ def approximate(target: Target, seed: int, at_mode: bool = False) -> Approximati
     mode = find_mode(target, rough=not at_mode)
     diagnostics = {"rounds": len(mode.log_density), "log_density": mode.log_density[-1]}
     problems = [] if mode.converged else ["the search for the mode was still climbing at its end"]
-    # `recentred` soon replaces the first Gaussian.
-    rough = target.sites.smooth and not at_mode
-    curvature = partial(curvature_at, rough=True) if rough else marginal_curvature
-    gaussian = Gaussian(mode.z, curvature(mode.target, mode.z))
-    found = Approximation(mode.target, gaussian, problems, diagnostics)
+    found = Approximation(mode.target, gaussian_at(mode.target, mode.z), problems, diagnostics)
     return found if at_mode else recentred(found, seed)
 
 
@@ -84,12 +79,13 @@ def recentred(found: Approximation, seed: int) -> Approximation:
 
     With many effects, the mode explains bad evidence better than a typical draw does, and so finds
     too little of it. The mean is taken over fixed pairs of opposite draws. The curvature is renewed
-    once, after the first round: renewing it every time can oscillate.
+    once, after the first round, unless the likelihood is smooth: renewing it always can oscillate.
     """
     target, (z, curvature) = found.target, found.gaussian
     pairs = int(np.clip(PROBED // len(z), FEWEST_PAIRS, MOST_PAIRS))
     if target.sites.smooth and target.sites.observations <= FEW_OBSERVATIONS:
         pairs = max(pairs, 2 * FEWEST_PAIRS)
+    renewals = int(not target.sites.smooth)
     best: Probes | None = None
 
     def averaged(z: np.ndarray) -> tuple[float, np.ndarray]:
@@ -100,12 +96,12 @@ def recentred(found: Approximation, seed: int) -> Approximation:
 
     with progress("centring the Gaussian", unit="round") as bar:
         for done in range(MOST_ROUNDS):
-            if done < 2:
+            if done <= renewals:
                 offsets, best = Gaussian(z, curvature).offsets(seed, pairs), None
             z, _, gain = descent_for(target)(averaged, z, curvature, 8, SETTLED**2 * len(z) / 4)
             shift = float(np.sqrt(2 * gain / len(z)))
             bar.update()
-            if done == 0:
+            if done < renewals:
                 curvature = marginal_curvature(target, z)
             elif not shift > SETTLED:
                 break

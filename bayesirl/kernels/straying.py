@@ -118,16 +118,20 @@ def _scratch(paths: Paths, weight: ndarray) -> Any:
 
 @kernel(inline=True)
 def _lay_out(paths: Paths, begin: int, end: int, weight: ndarray, z: ndarray, out: ndarray) -> None:
-    rows = weight.shape[1]
-    for at in range(end - begin):
-        turn = paths.turn[begin + at]
-        out[ONSET, at], out[ROOM, at] = paths.onset[begin + at], paths.room[begin + at]
-        for row in range(rows):
-            out[RUNNING + row, at] = (
-                0 if turn < 0 else out[RUNNING + row, at - 1] + weight[turn, row]
-            )
-        for i in range(paths.entry.shape[1]):
-            out[RUNNING + rows + i, at] = z[paths.entry[begin + at, i]]
+    size, rows = np.uint64(end - begin), weight.shape[1]
+    turn, entry = paths.turn[begin:end], paths.entry[begin:end]
+    onset, room = paths.onset[begin:end], paths.room[begin:end]
+    for at in range(size):
+        out[ONSET, at], out[ROOM, at] = onset[at], room[at]
+    for row in range(rows):
+        running, line = 0.0, out[RUNNING + row]
+        for at in range(size):
+            running = 0 if turn[at] < 0 else running + weight[np.uint32(turn[at]), row]
+            line[at] = running
+    for i in range(entry.shape[1]):
+        line = out[RUNNING + rows + i]
+        for at in range(size):
+            line[at] = z[entry[at, i]]
     store(out, ROOM * out.shape[1] + end - begin, splat(-1.0))
 
 

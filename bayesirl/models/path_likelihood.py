@@ -15,7 +15,7 @@ from bayesirl.kernels.straying import RUNNING
 from bayesirl.planning.legs import Legs
 
 # The numbers of turns that a lapse may last, each as likely. Honest drivers often make shorter ones.
-LAPSES = 7, 10, 14
+LAPSES = 6, 9, 13
 # Half of all lapses begin within this many turns, and the rest have a long tail.
 ONSET = 10
 # The log of an impossibility. It is finite, so that gradients are.

@@ -23,7 +23,7 @@ from bayesirl.planning.problem import Problem
 # Besides the fully reliable driver there are types whose α is between `LOOSEST` and 1, at about
 # these log-odds of the way. A looser type would take in the bad trips, and so would one with its
 # own liking for turning.
-TYPES, LOOSEST = np.array([3.0, 2.0, 0.0]), 0.5
+TYPES, LOOSEST = np.array([3.0, 2.0, 0.0]), 0.55
 # The sds of their likings for single turns and for kinds of road. They are not tuned: the curvature
 # takes each trip's type as known, and by it the likings would seem too small to keep.
 TYPE_EFFECT_SD, TYPE_WEIGHT_SD = 0.45, 0.3
