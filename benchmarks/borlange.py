@@ -29,7 +29,7 @@ def travel_time_only(problem):
         return Moves.of(-numpyro.deterministic("cost", rate * network.lengths)[network.to_link])
 
 
-baseline = bi.fit_routes(network, fitted, model=model, rewards=travel_time_only, draws=50)
+baseline = bi.fit_routes(network, fitted, model="rbirl", rewards=travel_time_only, draws=50)
 default, simple = (fit.score(held)["log_prob"] for fit in (run, baseline))
 print(f"held-out log_prob {default.mean():.2f}, against {simple.mean():.2f} for travel time alone")
 print(f"difference {(default - simple).mean():.2f} ± {(default - simple).sem():.2f}")

@@ -9,7 +9,8 @@ import pandas as pd
 
 import bayesirl as bi
 from bayesirl.envs import Trips, TripSimulator
-from bayesirl.experiments.metrics import auc, length_ratio
+from bayesirl.experiments.metrics import auc
+from bayesirl.planning.roads import length_ratio
 
 folder = Path(sys.argv[1])
 network = bi.read_network(folder / "links.csv", nodes=folder / "nodes.csv")

@@ -12,7 +12,8 @@ import pandas as pd
 import bayesirl as bi
 from bayesirl.data.labels import with_labels
 from bayesirl.experiments import routes
-from bayesirl.experiments.metrics import auc, length_ratio
+from bayesirl.experiments.metrics import auc
+from bayesirl.planning.roads import length_ratio
 
 # The paper's region has about 500 links and 3,000 trips. Here so many trips need more links.
 REGION = 1500

@@ -35,7 +35,7 @@ def city():
 
 @pytest.fixture(scope="session")
 def city_run(city):
-    return bi.fit_routes(city[0], city[2], draws=400)
+    return bi.fit_routes(city[0], city[2], model="rbirl", draws=400)
 
 
 @pytest.fixture(scope="session")

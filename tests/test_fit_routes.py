@@ -13,11 +13,12 @@ from helpers import all_paths, network_of, trips_of
 import bayesirl as bi
 from bayesirl.data.features import link_features, turn_features
 from bayesirl.envs import RoadNetwork, Trips, TripSimulator
-from bayesirl.experiments.metrics import auc, length_ratio
+from bayesirl.experiments.metrics import auc
 from bayesirl.inference import information as fisher
 from bayesirl.inference import laplace
 from bayesirl.inference.mode import find_mode
 from bayesirl.models import Moves
+from bayesirl.planning.roads import length_ratio
 
 
 def test_the_default_fit_finds_the_costs_and_the_bad_trips(city, city_run):
@@ -51,7 +52,9 @@ def test_the_unit_of_length_and_useless_columns_change_nothing(city, city_run, c
         name=[f"street {i // 6}" for i in range(network.n_links)],
     )
     with caplog.at_level(logging.INFO):
-        run = bi.fit_routes(RoadNetwork.from_links(links, network.nodes / 0.3048), trips, draws=400)
+        run = bi.fit_routes(
+            RoadNetwork.from_links(links, network.nodes / 0.3048), trips, model="rbirl", draws=400
+        )
     assert "features: length, highway=primary, left, right, u_turn" in caplog.messages
     pd.testing.assert_frame_equal(run.score(trips), city_run.score(trips))
     pd.testing.assert_frame_equal(run.costs, city_run.costs)
@@ -163,7 +166,7 @@ def test_the_paper_preset(city):
 
 def test_conjugate_gradients_stand_in_for_the_dense_matrix(city, city_run, monkeypatch):
     monkeypatch.setattr(fisher, "DENSE_LIMIT", 10)
-    run = bi.fit_routes(city[0], city[2], draws=400)
+    run = bi.fit_routes(city[0], city[2], model="rbirl", draws=400)
     assert run.converged
     assert (abs(run.costs["mean"] - city_run.costs["mean"]) < 0.6 * city_run.costs["sd"]).all()
     assert np.median(run.costs["sd"] / city_run.costs["sd"]) == pytest.approx(1, abs=0.08)

@@ -30,7 +30,9 @@ def test_a_released_run_opens_and_scores_as_it_did(folder, tmp_path):
     else:
         found, expected = run.score(run.data), pd.read_csv(folder / "trips.csv", index_col=0)
     expected = expected.set_axis(expected.index.astype("str")).loc[found.index]
-    np.testing.assert_allclose(found[expected.columns].astype(float), expected, atol=1e-4)
+    # The mixture's draws are kept to a byte each, and its table is from before that.
+    expected, close = expected.select_dtypes("number"), 0.01 if folder.name == "mixture" else 1e-4
+    np.testing.assert_allclose(found[expected.columns].astype(float), expected, atol=close)
     run.save(tmp_path)
     assert {file.name for file in folder.iterdir()} <= {file.name for file in tmp_path.iterdir()}
 
@@ -55,4 +57,4 @@ def test_an_id_may_hold_the_signs_that_joined_them():
 def test_a_run_of_an_earlier_format_can_be_overwritten(tmp_path):
     folder = shutil.copytree(SAVED / "format-1/mdp", tmp_path / "run")
     bi.load(folder).save(folder, overwrite=True)
-    assert json.loads((folder / "run.json").read_text(encoding="utf-8"))["format_version"] == 3
+    assert json.loads((folder / "run.json").read_text(encoding="utf-8"))["format_version"] == 4

@@ -97,7 +97,7 @@ def test_honest_trips_pass_and_detours_fail_under_the_same_posterior(city):
     network, costs, *_ = city
     simulator, ids = TripSimulator(network, costs, min_links=2), [*map(str, range(300))]
     honest = [simulator.honest(alpha) for alpha in reliabilities(simulator.rng, 300)]
-    run = bi.fit_routes(network, Trips(network, ids, honest), draws=200)
+    run = bi.fit_routes(network, Trips(network, ids, honest), model="rbirl", draws=200)
     assert run.converged and run.describes_data is True
 
     mixed = [*honest[:200], *(simulator.detour(1.5, 3) for _ in range(100))]

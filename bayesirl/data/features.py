@@ -90,9 +90,9 @@ def move_features(network: RoadNetwork, per_length: bool = True) -> pd.DataFrame
     links = link_features(network)
     if per_length:
         plain = pd.DataFrame({"length": network.lengths, "junction": 1.0}, links.index)
-        links = plain.join(links.mul(network.lengths, axis=0), rsuffix=" (link)")
+        links = pd.concat([plain, links.mul(network.lengths, axis=0)], axis=1)
     entered = links.iloc[network.to_link].set_axis(network.turns.index)
-    return entered.join(turn_features(network), rsuffix=" (turn)")
+    return pd.concat([entered, turn_features(network)], axis=1)
 
 
 def _angles(network: RoadNetwork) -> np.ndarray:

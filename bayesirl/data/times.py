@@ -25,7 +25,7 @@ DAY_OR_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)[-./ ]\d\d?[-./ ]\d")
 
 
 def readings(table: Table, column: str, trip: np.ndarray) -> list[np.ndarray]:
-    """Seconds from `NO_DATE`. There are two readings if either the day or the month may be first."""
+    """Seconds from `NO_DATE`. There are two readings if the day or the month may be first."""
     cells = table.frame[column]
     if cells.dtype.kind in "mM":
         table.refuse(cells.isna(), column, "is missing")

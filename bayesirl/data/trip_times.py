@@ -20,7 +20,7 @@ LEAST_UNIX = 1e8
 
 
 def trip_times(table: Table, trip: np.ndarray) -> np.ndarray | None:
-    """[trips, 2], each one's departure and duration in seconds, or NaN; None if none has a duration.
+    """[trips, 2], each one's departure and duration in seconds, or NaN; None without durations.
 
     Args:
         table: With its rows in driving order.
@@ -43,7 +43,7 @@ def trip_times(table: Table, trip: np.ndarray) -> np.ndarray | None:
             found[:, 0] = _clock(table.take(first), begins)
         if durations := [column for column in DURATION if column in table]:
             found[:, 1] = _total(_seconds(table, durations[0]), first, last)
-        elif begins == ends != "" and not table.take(first).try_numbers(ends)[1].any():
+        elif begins == ends != "" and np.isnan(found[:, 0]).all():
             found[:, 1] = _total(table.try_numbers(ends)[0], first, last, constant=False)
         elif begins and ends:
             found[:, 1] = _clock(table.take(last), ends) - found[:, 0]

@@ -25,8 +25,10 @@ def excess(trips: Trips, reward: np.ndarray) -> pd.DataFrame:
     taken = trip[onward] * network.n_turns + network.find_turns(link[onward - 1], link[onward])
     astray = ~np.isin(taken, owner * network.n_turns + turn) | pd.Index(taken).duplicated()
     visit = onward[astray]
+    on_route = np.isin(trip * network.n_links + link, owner * network.n_links + entered)
+    begins = (np.diff(visit, prepend=-2) > 1) | on_route[visit - 1]
     steps = pd.DataFrame({"trip": trip[visit], "visit": visit, "far": network.lengths[link[visit]]})
-    runs = steps.groupby((np.diff(visit, prepend=-2) > 1).cumsum()).agg(
+    runs = steps.groupby(begins.cumsum()).agg(
         trip=("trip", "min"), left=("visit", "min"), back=("visit", "max"), far=("far", "sum")
     )
     longest = runs.loc[runs.groupby("trip")["far"].idxmax()].set_index("trip")

@@ -3,9 +3,12 @@
 import numpy as np
 
 from bayesirl.envs.simulate import TripSimulator, make_city
-from bayesirl.experiments.metrics import auc, length_ratio
+from bayesirl.experiments.metrics import auc
 from bayesirl.fitting.fit_trips import fit_routes
+from bayesirl.planning.roads import length_ratio
 from bayesirl.runs.trip_runs import RouteRun
+
+SHOWN = ["p_anomalous", "p_detour", "p_wander", "excess_metres", "left_at", "truth"]
 
 
 def demo(seed: int = 0) -> tuple[RouteRun, str]:
@@ -17,11 +20,8 @@ def demo(seed: int = 0) -> tuple[RouteRun, str]:
     costs, found, honest = run.costs, run.trips.assign(truth=kinds), kinds == "honest"
     flagged = found["p_anomalous"] > 0.5
     covered = ((costs["lower"] <= truth) & (truth <= costs["upper"])).mean()
-    worst = found.nsmallest(8, "reliability").round(2).reset_index().to_string(index=False)
+    worst = found.nsmallest(8, "reliability")[SHOWN].round(2).reset_index().to_string(index=False)
     detours, vacant = ((kinds == kind).sum() for kind in ("detour", "vacant"))
-    misfit = (
-        "\n\nRBIRL takes bad trips to be noisy throughout. Detours are not, hence this verdict:"
-    )
     return run, (
         f"A city of {network.n_links} links and {len(trips)} trips, with {detours} detours and "
         f"{vacant} vacant trips planted.\n\n"
@@ -31,5 +31,5 @@ def demo(seed: int = 0) -> tuple[RouteRun, str]:
         f"against {auc(-length_ratio(trips), honest):.3f} for length over shortest length.\n"
         f"Flagged: {(flagged & ~honest).sum()} of {(~honest).sum()} planted trips, "
         f"and {(flagged & honest).sum()} of {honest.sum()} honest ones.\n\n"
-        f"The least reliable trips:\n{worst}{misfit if run.describes_data is False else ''}"
+        f"The least reliable trips:\n{worst}"
     )

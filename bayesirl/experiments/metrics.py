@@ -8,9 +8,6 @@ from operator import or_
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special, stats
-from scipy.sparse import csgraph
-
-from bayesirl.data.trips import Trips
 
 
 def auc(reliability: ArrayLike, good: ArrayLike) -> float:
@@ -54,12 +51,3 @@ def _levenshtein(a: Sequence[int], b: Sequence[int]) -> int:
         row = np.append(i + 1, np.minimum(row[1:] + 1, row[:-1] + np.not_equal(b, link)))
         row = np.minimum.accumulate(row - steps) + steps
     return int(row[-1])
-
-
-def length_ratio(trips: Trips) -> np.ndarray:
-    """Each trip's length over that of the shortest path between its first and last link."""
-    lengths, graph = trips.network.lengths, trips.network.graph()
-    shortest = [
-        csgraph.dijkstra(graph, indices=path[0])[path[-1]] + lengths[path[0]] for path in trips
-    ]
-    return np.array([lengths[path].sum() for path in trips]) / shortest

@@ -17,12 +17,13 @@ from bayesirl.data.trips import Trips
 from bayesirl.envs.simulate import TripSimulator
 from bayesirl.errors import ConvergenceWarning, InputError
 from bayesirl.experiments.methods import METHODS, checked, style
-from bayesirl.experiments.metrics import auc, length_ratio
+from bayesirl.experiments.metrics import auc
 from bayesirl.experiments.runner import Cell, run_cells
 from bayesirl.experiments.summary import account, read_result, write_result
 from bayesirl.fitting.fit_trips import fit_routes
 from bayesirl.inference.paper.em import EM
 from bayesirl.planning.problem import Problem
+from bayesirl.planning.roads import length_ratio
 from bayesirl.runs.mixture_run import MixtureRun
 from bayesirl.runs.scoring import Scorer
 from bayesirl.runs.storage import to_tables

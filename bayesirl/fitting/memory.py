@@ -12,6 +12,10 @@ from bayesirl.data.trips import Trips
 from bayesirl.errors import InputError
 from bayesirl.inference.information import DENSE_LIMIT
 from bayesirl.inference.target import Target
+from bayesirl.kernels.elimination import BEHAVIOURS
+from bayesirl.kernels.simd import LANES
+from bayesirl.models.behaviours import Behaviours
+from bayesirl.planning.dissection import Dissection
 from bayesirl.planning.tabular import TabularPlanner
 
 # Bellman backups for one plan. With this many, a fit takes about an hour.
@@ -62,6 +66,11 @@ def estimate(
         smaller = "cut the network down to the area that is driven"
     kept = sum(map(math.prod, target.sites.shapes.values())) if target else 0
     matrices = 50 * parameters**2 if parameters <= DENSE_LIMIT else 2000 * parameters
+    if target and Behaviours in target.sites.kinds.values():
+        assert isinstance(trips, Trips)
+        # Two factors of four arrays each, and the costs of the draws that are kept for scoring.
+        matrices += 4 * 8 * LANES * len(Dissection.of(trips.network).tree.upper) * 2
+        matrices += 5 * BEHAVIOURS * min(draws, 200) * trips.network.n_turns
     return {
         "fit a sample of the trips, then score them all": 7e8 + 1500 * steps + planning,
         smaller: matrices,

@@ -132,7 +132,8 @@ def fidelity(target: Target, gaussian: Gaussian, seed: int) -> Fidelity:
     misses = [steps[0] - offsets, *steps[1:]]
     typical = stats.median_abs_deviation(misses, axis=1, scale="normal").min(0)
     reach = ((steps[0] - steps[0].mean(0)) * offsets).mean(0)
-    return Fidelity(misses[0].std(0), typical, reach, kinked)
+    tested = target.sites.tested
+    return Fidelity(tested * misses[0].std(0), tested * typical, np.where(tested, reach, 1), kinked)
 
 
 def rival_mode(target: Target, gaussian: Gaussian, starts: np.ndarray) -> np.ndarray | None:
@@ -142,9 +143,10 @@ def rival_mode(target: Target, gaussian: Gaussian, starts: np.ndarray) -> np.nda
         return None
     sd = curvature.sample(np.random.default_rng(0), PROBES).std(0)
     mode, height, _ = descend(target.value_and_grad, centre, curvature, 30, 0.1)
-    for start in starts:
+    tested = target.sites.tested
+    for start in np.where(tested, starts, mode):
         z, value, _ = descend(target.value_and_grad, start, curvature, 30, 0.1)
-        if value < height + NEGLIGIBLE_MODE and (np.abs(z - mode) > 4 * sd).any():
+        if value < height + NEGLIGIBLE_MODE and (np.abs(z - mode) > 4 * sd)[tested].any():
             return z
     return None
 

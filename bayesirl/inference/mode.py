@@ -125,12 +125,16 @@ def find_mode(target: Target, rough: bool = False, rounds: int = 40, tune: bool 
 
 
 def _first_guess(target: Target, level: float) -> np.ndarray:
-    """A rough fit with the `hidden_sites` held.
+    """A rough fit with the `hidden_sites` held, and with any `guided` likelihood.
 
     The prior's mean fits badly, and from there the quickest gain is to call every source
     unreliable, which leads to a poor local mode.
     """
-    z, positions = target.start.copy(), target.sites.positions
+    target, z, positions = (
+        target.with_inputs(starting=1.0),
+        target.start.copy(),
+        target.sites.positions,
+    )
     hidden = hidden_sites(target, z)
     held = np.zeros(len(z), bool)
     for name in hidden:

@@ -48,7 +48,7 @@ def newton_descent(
 def _inverse_times(
     vector: np.ndarray, curvature: AnyCurvature, scale: float, memory: list[tuple[Any, Any]]
 ) -> np.ndarray:
-    """By the curvature over a `scale`, updated to agree with each step and the change in the gradient over it."""
+    """By the scaled curvature, made to agree with each step and the gradient's change over it."""
     if not memory:
         return scale * curvature.solve(vector[None], ROUGH)[0]
     step, change = memory[-1]

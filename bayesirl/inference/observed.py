@@ -9,6 +9,7 @@ Any NumPyro distribution can be observed. One may also have these, which docs/mo
   `NotImplementedError` if it cannot;
 - `statistic(value)`, a number for each term that no model enters, of a value or of what `simulate`
   gives. ArviZ's groups hold it in place of the value;
+- `guided(amount)`, a likelihood with fewer modes at 1 and itself at 0, for the search to begin on;
 - `natural`, `information(value)` and `scaling`, for a fast curvature; and `smooth`, if the
   likelihood has no kinks, for a quicker search by that curvature.
 """

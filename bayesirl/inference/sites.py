@@ -27,6 +27,8 @@ class Sites:
         observations: How many numbers are observed in all.
         offsets: From `infer={"start_offset": x}`: the search for the mode first holds the site
             this far above its prior mean, on the unconstrained scale.
+        familiar: From `infer={"familiar": True}`: sites whose shape and modes the tests of a
+            Gaussian are to pass over.
         scale_of: From `numpyro.param(..., scale_of=site)`: the param is the sd of that site, which
             is Gaussian around zero, so that MacKay's rule can set it.
         constraints: Of each param.
@@ -42,6 +44,7 @@ class Sites:
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     observations: int = 0
     offsets: dict[str, float] = field(default_factory=dict)
+    familiar: list[str] = field(default_factory=list)
     scale_of: dict[str, str] = field(default_factory=dict)
     constraints: dict[str, Any] = field(default_factory=dict)
     positions: dict[str, np.ndarray] = field(default_factory=dict)
@@ -69,8 +72,16 @@ class Sites:
                 self.informed.append(name)
         elif site["type"] in ("sample", "deterministic"):
             self.dims[name], self.shapes[name] = _dims(site), jnp.shape(site["value"])
+            if site.get("infer", {}).get("familiar"):
+                self.familiar.append(name)
             if "start_offset" in site.get("infer", {}):
                 self.offsets[name] = site["infer"]["start_offset"]
+
+    @property
+    def tested(self) -> np.ndarray:
+        """[parameters], False for those of the `familiar` sites."""
+        each = self.positions.items()
+        return np.concatenate([np.full(len(at), name not in self.familiar) for name, at in each])
 
     def holding(self, mask: np.ndarray) -> list[str]:
         """The latent sites that hold any of these elements of the unconstrained vector."""

@@ -45,12 +45,14 @@ class Inputs(NamedTuple):
         arrays: The traced arguments, by their place among the leaves of them all.
         values: In place of the observations of these sites.
         weights: Of the pointwise terms of these sites: 0 to hold one out, and else 1.
+        starting: 1 during the first guess at the mode, and else 0.
     """
 
     params: dict[str, Any]
     arrays: dict[int, Array]
     values: dict[str, Array]
     weights: dict[str, Array]
+    starting: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,6 +212,8 @@ class _Observing(Messenger):
     def process_message(self, message: dict[str, Any]) -> None:
         if message["type"] == "sample" and message["is_observed"]:
             message["value"] = self.inputs.values.get(name := message["name"], message["value"])
+            if hasattr(message["fn"], "guided"):
+                message["fn"] = message["fn"].guided(self.inputs.starting)
             if name in self.inputs.weights:
                 message["fn"] = weighted(message["fn"], self.inputs.weights[name])
 

@@ -1,8 +1,8 @@
 """Each path's log-probability under each behaviour, summed over where it strayed; and its gradient.
 
 A trip is first laid out as a sheet with a column for each link that it visits. Its rows are running
-sums of the turns' log-weights, entries of log Z, and two constants. Every way of straying at a visit
-is then a sum of a few of the sheet's cells, which is worked for sixteen visits at a time.
+sums of the turns' log-weights, entries of log Z, and two constants. Every way of straying at a
+visit is then a sum of a few of its cells, which is worked for sixteen visits at a time.
 """
 
 from typing import Any, NamedTuple

@@ -13,8 +13,8 @@ from bayesirl.planning.factors import draw_paths
 from bayesirl.planning.problem import Problem
 from bayesirl.planning.walks import cut_at
 
-# The weights out of a link, whose sum is r, are divided by (1 + r^KNEE)^(1/KNEE) and by a hair more,
-# so that no cycle is free and Z is always finite. It changes little while r is under 0.7.
+# The weights out of a link, whose sum is r, are divided by (1 + r^KNEE)^(1/KNEE) and by a hair
+# more, so that no cycle is free and Z is always finite. It changes little while r is under 0.7.
 KNEE, HAIR = 8, 1e-3
 # Pairs of paths that measure the information: so many for each trip, within these limits.
 PAIRS, FEWEST_PAIRS = 3, 8000
@@ -164,7 +164,7 @@ def _resampled(expected: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _slopes(network: Any, log_weight: np.ndarray) -> sparse.csr_array:
-    """∂`log_weights`/∂(−costs), flat. A dearer turn leaves more weight to the others of its link."""
+    """∂`log_weights`/∂(−costs), flat. A dearer turn leaves more weight to its link's others."""
     weight, turn = np.exp(log_weight + HAIR).ravel(), np.arange(log_weight.size)
     link = (network.from_link + network.n_links * np.arange(len(log_weight))[:, None]).ravel()
     total = np.bincount(link, weight)[link]

@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.nn import logsumexp
 from jax.tree_util import Partial
+from jax.typing import ArrayLike
 
 from bayesirl.errors import InputError
 from bayesirl.models import behaviour_paths
@@ -19,7 +20,9 @@ from bayesirl.models.path_likelihood import NEVER, Behaviour, PathLikelihood
 from bayesirl.planning.problem import Problem
 from bayesirl.planning.walks import Walks, cut_at, extent
 
-DIRECT = "direct"
+DIRECT, WANDER = "direct", "wander"
+# The search begins by taking trips as direct or as wandering beyond these ratios to the shortest.
+SHORT, LONG = 1.3, 3.0
 
 
 def chance_name(behaviour: str) -> str:
@@ -39,7 +42,7 @@ class Behaviours(dist.Distribution):
     """
 
     support = dist.constraints.independent(dist.constraints.nonnegative_integer, 1)
-    pytree_data_fields = ("costs", "log_share", "weight")
+    pytree_data_fields = ("costs", "log_share", "weight", "guidance")
     pytree_aux_fields = ("problem", "behaviours")
     term_dim = source_dim = "trip"
     smooth = True
@@ -55,6 +58,7 @@ class Behaviours(dist.Distribution):
         self.problem, self.behaviours = problem, tuple(behaviours)
         self.costs, self.log_share = jnp.asarray(costs, float), jax.nn.log_softmax(log_share)
         self.weight: Array | None = None
+        self.guidance: ArrayLike | None = None
         super().__init__(event_shape=problem.actions.shape, validate_args=False)
 
     @property
@@ -71,11 +75,23 @@ class Behaviours(dist.Distribution):
         """[behaviours, trips], the log of each one's share times the path's probability."""
         return self._likelihood(self._table()) + self.log_share[:, None]
 
+    def guided(self, amount: ArrayLike) -> Self:
+        """Unguided, the search can take honest trips for wandering, and long walks for direct."""
+        other = copy.copy(self)
+        other.guidance = amount
+        return other
+
     @property
-    def _ruled_out(self) -> np.ndarray:
-        """[behaviours, trips], `NEVER` for those that a trip's label contradicts."""
-        bad, direct = self.problem.legs.trips.bad, [[one.name == DIRECT] for one in self.behaviours]
-        return np.zeros((1, 1)) if bad is None else np.where(bad == np.array(direct), NEVER, 0)
+    def _ruled_out(self) -> ArrayLike:
+        """[behaviours, trips], `NEVER` for those that a label contradicts, or a trip's length."""
+        legs, names = self.problem.legs, np.array([[one.name] for one in self.behaviours])
+        bad = np.nan if legs.trips.bad is None else legs.trips.bad
+        labelled = NEVER * (bad == (names == DIRECT))
+        if self.guidance is None or not {DIRECT, WANDER} <= set(names.flat):
+            return labelled
+        ratio = np.where(np.isnan(bad), legs.length_ratio, np.nan)
+        unlikely = (ratio < SHORT) & (names != DIRECT) | (ratio > LONG) & (names != WANDER)
+        return labelled + self.guidance * NEVER * unlikely
 
     def _terms(self, value: Array, joint: Array) -> Array:
         if jnp.shape(value) != self.event_shape:
@@ -139,5 +155,5 @@ class Behaviours(dist.Distribution):
 
     def information(self, actions: Array) -> Partial:
         weight = jnp.ones(self.problem.n_trips) if self.weight is None else self.weight
-        root = partial(behaviour_paths.information, self._likelihood, self._ruled_out)
-        return Partial(root, self._table(), self.log_share, weight)
+        root = partial(behaviour_paths.information, self._likelihood)
+        return Partial(root, self._ruled_out, self._table(), self.log_share, weight)

@@ -15,21 +15,24 @@ from bayesirl.data.trips import Trips
 
 FOLDS, FEWEST = 5, 30
 # Prior sds of effects on the log of a duration, in sds of its noise.
-SHARED, ROAD, HOUR, DATED_HOUR, ROAD_BY_PERIOD, JAM = 5.0, 0.3, 1.0, 0.25, 0.2, 0.7
+SHARED, ROAD, HOUR, DATED_HOUR, ROAD_BY_PERIOD, JAM = 5.0, 0.3, 1.0, 0.25, 0.2, 1.2
 PERIOD = 3
 # A log duration counts as no farther than this from the median pace, so a wild one drags nothing.
 WILD = 2.0
-# Slowness counts up to so many sds, and multiplies the odds against a trip by this at most. That is
-# too little to flag a direct trip, however long it stood still.
+# Slowness counts up to so many sds, and multiplies the odds against a trip by this at most.
 MOST_SDS, MOST_ODDS = 4.0, 10.0
 
 
 class Pace(NamedTuple):
-    """The log-odds that a trip is anomalous rise by `slope` for each `spread` of delay, less `base`."""
+    """The log-odds against a trip rise by `slope` for each `spread` of delay, less a `base`.
+
+    They rise by `most` at most, which is too little to flag a trip whose route speaks for it.
+    """
 
     spread: float
     slope: float
     base: float
+    most: float
 
     @classmethod
     def learned(cls, delay: np.ndarray, log_odds: np.ndarray) -> "Pace":
@@ -41,7 +44,7 @@ class Pace(NamedTuple):
         """
         delay, log_odds = delay[known := np.isfinite(delay)], log_odds[known].clip(-30, 30)
         if len(delay) < FEWEST or not (spread := 1.48 * np.median(abs(delay))) > 1e-3:
-            return cls(1.0, 0.0, 0.0)
+            return cls(1.0, 0.0, 0.0, 0.0)
         slow, prior = _slowness(delay, spread), special.logit(special.expit(log_odds).mean())
 
         def loss(x: np.ndarray) -> float:
@@ -51,11 +54,12 @@ class Pace(NamedTuple):
 
         slope = optimize.minimize(loss, np.zeros(2), bounds=[(0, 3), (None, None)]).x[0]
         # So that pace moves suspicion between trips, and adds none in all.
-        return cls(float(spread), float(slope), float(np.log(np.exp(slope * slow).mean())))
+        base = np.log(np.exp(slope * slow).mean())
+        return cls(*map(float, (spread, slope, base, np.clip(-prior, 0, np.log(MOST_ODDS)))))
 
     def log_ratio(self, delay: np.ndarray) -> np.ndarray:
         change = self.slope * _slowness(delay, self.spread) - self.base
-        return np.where(np.isnan(delay), 0, change).clip(-np.log(MOST_ODDS), np.log(MOST_ODDS))
+        return np.where(np.isnan(delay), 0, change).clip(-np.log(MOST_ODDS), self.most)
 
 
 def _slowness(delay: np.ndarray, spread: float) -> np.ndarray:

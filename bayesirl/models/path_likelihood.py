@@ -14,7 +14,7 @@ from bayesirl.kernels import bridge, straying
 from bayesirl.kernels.straying import RUNNING
 from bayesirl.planning.legs import Legs
 
-# The numbers of turns that a lapse may last, each as likely. Honest drivers often make shorter ones.
+# How many turns a lapse may last, each as likely. Honest drivers often make shorter ones.
 LAPSES = 6, 9, 13
 # Half of all lapses begin within this many turns, and the rest have a long tail.
 ONSET = 10

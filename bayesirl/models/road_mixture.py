@@ -9,12 +9,12 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 from jax import Array
-from jax.nn import logsumexp, sigmoid, softplus
+from jax.nn import logsumexp, sigmoid
 from scipy import special
 
 from bayesirl.data.features import link_features
 from bayesirl.models.behaviour_paths import each_exit
-from bayesirl.models.behaviours import DIRECT, Behaviours
+from bayesirl.models.behaviours import DIRECT, WANDER, Behaviours
 from bayesirl.models.path_likelihood import Behaviour
 from bayesirl.models.rewards import AdditiveCosts, FeatureCosts, RewardPrior, usual_turn_costs
 from bayesirl.planning.legs import Legs
@@ -31,6 +31,8 @@ TYPE_EFFECT_SD, TYPE_WEIGHT_SD = 0.45, 0.3
 RARE, RARE_SD = -5.0, 1.5
 # The allowance for what nobody foresaw is a share of trips with this α. No data can shrink it.
 ERRATIC_SHARE, ERRATIC = 0.01, 0.6
+# A wanderer's cost of going on. With more it would head for its last link, and pass for direct.
+MOST_ENDING = 0.35
 
 
 def mixture(
@@ -53,11 +55,11 @@ def mixture(
     legs_on = product((0, detouring), repeat=2)
     bad = (
         *(Behaviour("detour", onward, waypoint=there) for there, onward in legs_on),
-        Behaviour("wander", wandering),
+        Behaviour(WANDER, wandering),
         Behaviour("other", 0, lapse=wandering),
     )
     with numpyro.plate("anomaly", len(bad)):
-        odds = numpyro.sample("anomaly_odds", dist.Normal(RARE, RARE_SD))
+        odds = _latent("anomaly_odds", dist.Normal(RARE, RARE_SD))
     unforeseen = logsumexp(jnp.append(0, odds)) + special.logit(ERRATIC_SHARE)
     log_share = jnp.hstack([np.full(len(types), -np.log(len(types))), odds, unforeseen])
     direct = (Behaviour(DIRECT, row) for row in range(len(types)))
@@ -66,21 +68,26 @@ def mixture(
     numpyro.sample("actions", paths, obs=actions)
 
 
+def _latent(name: str, prior: dist.Distribution) -> Array:
+    """Types can change places, and a rare behaviour's sites are skewed. Neither harms the costs."""
+    return numpyro.sample(name, prior, infer={"familiar": True})
+
+
 def _types(legs: Legs, honest: Array) -> list[Array]:
     if not len(busy := legs.busy_turns):
         return []
     network = legs.trips.network
     with numpyro.plate("driver_type", len(TYPES)):
-        level = sigmoid(numpyro.sample("type_level", dist.Normal(TYPES, 1.0)))
+        level = sigmoid(_latent("type_level", dist.Normal(TYPES, 1.0)))
         alpha = numpyro.deterministic("type_alpha", LOOSEST + (1 - LOOSEST) * level)
     costs = alpha[:, None] * honest
     roads = link_features(network).to_numpy() * network.lengths[:, None]
     with numpyro.plate("driver_type", len(TYPES), dim=-2):
         with numpyro.plate("busy_turn", len(busy)):
-            effect = numpyro.sample("type_effect", dist.Normal(0.0, TYPE_EFFECT_SD))
+            effect = _latent("type_effect", dist.Normal(0.0, TYPE_EFFECT_SD))
         if roads.size:
             with numpyro.plate("link_feature", roads.shape[1]):
-                weight = numpyro.sample("type_weight", dist.Normal(0.0, TYPE_WEIGHT_SD))
+                weight = _latent("type_weight", dist.Normal(0.0, TYPE_WEIGHT_SD))
             costs += (weight @ roads.T)[:, network.to_link]
     return list(costs.at[:, busy].add(effect, unique_indices=True))
 
@@ -90,8 +97,8 @@ def _detouring(features: pd.DataFrame, honest: Array) -> Array:
     mean, sd = np.zeros(features.shape[1]), np.full(features.shape[1], 0.5)
     mean[:2], sd[:2] = (1.5, 0.5), 1.0
     with numpyro.plate("term", len(mean)):
-        weight = numpyro.sample("detour_weight", dist.Normal(mean, sd))
-    scale = numpyro.sample("detour_scale", dist.Normal(0.0, 0.5))
+        weight = _latent("detour_weight", dist.Normal(mean, sd))
+    scale = _latent("detour_scale", dist.Normal(0.0, 0.5))
     return features.to_numpy() @ weight + scale * honest
 
 
@@ -100,6 +107,6 @@ def _wandering(legs: Legs) -> Array:
     kinds, habit = legs.features[1], jnp.zeros(0)
     if kinds.size:
         with numpyro.plate("kind", kinds.shape[1]):
-            habit = numpyro.sample("wander_habit", dist.Normal(-usual_turn_costs(kinds), 0.7))
-    ending = softplus(numpyro.sample("wander_ending", dist.Normal(-2.0, 0.5)))
+            habit = _latent("wander_habit", dist.Normal(-usual_turn_costs(kinds), 0.7))
+    ending = MOST_ENDING * sigmoid(_latent("wander_ending", dist.Normal(-0.5, 0.8)))
     return ending - each_exit(legs.trips.network, kinds.to_numpy() @ habit)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayesirl.data.features import move_features
 from bayesirl.data.trips import Trips
+from bayesirl.planning.roads import length_ratio
 from bayesirl.planning.soft import SoftValues
 
 # A link is busy if trips leave it `BUSY` times, in a network whose links average `DENSE`. Sparser
@@ -67,10 +68,14 @@ class Legs:
         network = self.trips.network
         return move_features(network), move_features(network, per_length=False)
 
+    @cached_property
+    def length_ratio(self) -> np.ndarray:
+        return length_ratio(self.trips)
+
     def values(self, straying: Sequence[bool]) -> SoftValues:
         """Between the ends of every leg, for each row of costs.
 
-        A `straying` row then has the way to each visit from its leg's start, and that on to its end.
+        A `straying` row then has the way to each visit from its leg's start, and on to its end.
         """
         start, end = self.ends[:, self.leg]
         via = np.hstack([self.ends, [start, self.link], [self.link, end]])

@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from bayesirl.data.network import RoadNetwork
+from bayesirl.data.trips import Trips
 from bayesirl.errors import InputError
 from bayesirl.kernels import bridge, shortest_paths
 from bayesirl.kernels.simd import LANES
@@ -220,3 +221,12 @@ def best_routes(
         rank = trees[target[route] // LANES, link, target[route] % LANES]
     route, turn = np.hstack(found)
     return route, turn
+
+
+def length_ratio(trips: Trips) -> np.ndarray:
+    """Each trip's length over that of the shortest path between its first and last link."""
+    network, (start, end) = trips.network, np.array([(path[0], path[-1]) for path in trips]).T
+    lengths = network.lengths + 1e-9
+    route, turn = best_routes(network, -lengths[network.to_link], start, end)
+    shortest = lengths[start] + np.bincount(route, lengths[network.to_link[turn]], len(trips))
+    return np.array([lengths[path].sum() for path in trips]) / shortest

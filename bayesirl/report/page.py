@@ -33,6 +33,8 @@ def trips_report(run: Any) -> str:
         estimates=outputs[f"{noun}s"],
         rejected=outputs.get("rejected", pd.DataFrame()),
         roads=_roads(run) if usable and noun == "cost" else None,
+        shares=outputs.get("behaviours"),
+        metres=outputs.get("metres"),
         drivers=drivers,
         drivers_plot=_rows(plots.plot_reliability, drivers) if usable else None,
         check=check,

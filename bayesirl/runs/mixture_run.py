@@ -72,7 +72,7 @@ class MixtureRun(RouteRun):
         if failed is not None and (direct := self.shares["mean"].get(DIRECT, 0)) < 0.5:
             failed.append(
                 f"Only {direct:.0%} of trips look direct, which is too few to tell which costs are "
-                "the honest ones. Split trips at their stops, or leave out those known to be vacant."
+                "honest. Split trips at their stops, or leave out those known to be vacant."
             )
         return failed
 

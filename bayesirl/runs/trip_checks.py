@@ -81,7 +81,7 @@ def check(problem: Problem, scorer: Scorer, draws: int, seed: int) -> Check:
 
 
 def choice_sets(trip: np.ndarray, log_probs: np.ndarray) -> np.ndarray:
-    """[`SETS`, choices], 1 for each member. `log_probs` are a reliable agent's, of what was done."""
+    """[`SETS`, choices], 1 for each member. `log_probs` are a reliable agent's."""
     first, odd = np.searchsorted(trip, trip), log_probs < np.log(ODD)
     position, before = np.arange(len(trip)) - first, np.cumsum(odd) - odd
     return np.array(
@@ -177,8 +177,8 @@ def _remedy(choices: str, too_many: bool, info: dict[str, Any]) -> str:
     if early and "behaviours" not in info:
         return (
             "Trips start oddly and end directly, as they do when some are detours or wander, or "
-            "when short ones were dropped. Fit the model mixture, which has detours; or split trips "
-            "at their stops, keep the short ones, and fit again."
+            "when short ones were dropped. Fit the model mixture, which has detours; or split "
+            "trips at their stops, keep the short ones, and fit again."
         )
     return (
         "Split trips at their stops, add attributes that the choices may depend on, or fit unlike "
