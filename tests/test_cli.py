@@ -25,7 +25,10 @@ def files(city, tmp_path):
 
 
 def test_fit_then_score_in_another_process(files, city, city_run):
-    fit = command("routes fit links.csv trips.csv --nodes nodes.csv --draws 400 --out run", files)
+    fit = command(
+        "routes fit links.csv trips.csv --nodes nodes.csv --model rbirl --draws 400 --out run",
+        files,
+    )
     assert fit.returncode == 0, fit.stderr
     assert "1 of 241 trips were left out" in fit.stderr and "features: length" in fit.stderr
     tables = {

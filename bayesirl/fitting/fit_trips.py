@@ -100,12 +100,13 @@ def fit_routes(
             "%d of %d trips were left out; rejected.csv says why", left_out, left_out + len(trips)
         )
     trips = trips if labels is None else with_labels(trips, labels)
-    em = inference == "em" or isinstance(inference, EM)
+    em = isinstance(inference, EM) or str(inference) == "em"
     if model is None:
-        of_rbirl = em or preset or per or beta is not None or type(rewards) in RBIRL_PRIORS
+        given = any(option is not None for option in (preset, per, beta))
+        of_rbirl = em or given or type(rewards) in RBIRL_PRIORS
         model = "rbirl" if of_rbirl else "mixture"
     if model == "mixture":
-        if em or preset or per not in (None, "trip"):
+        if em or preset or str(per) not in ("None", "trip"):
             raise InputError("EM, `preset` and `per` are for RBIRL and its baselines")
         rewards = rewards or AdditiveCosts()
     elif not callable(model) and (labels is not None or type(rewards) is AdditiveCosts):
@@ -116,7 +117,7 @@ def fit_routes(
         # Before the trips are laid out, which can itself be too much.
         kept = Method(inference, draws).draws_for(network.n_links + network.n_turns)  # type: ignore[arg-type]
         check_memory(trips, kept)
-    return _fit(trips, per or "trip", options)
+    return _fit(trips, "trip" if per is None else per, options)
 
 
 @exclusive

@@ -17,6 +17,8 @@ from bayesirl.kernels.simd import LANES
 
 PROBES = 8 * LANES
 FEW_PARAMETERS = 100
+# A parameter is held by making its precision this many times as great.
+HELD = 1e8
 # With very many observations, any curve in the posterior's valleys raises the stiffness: it is 1.9
 # for 10,000 real trips. So a fit that is too large to refine has a higher limit.
 MOST_STIFFNESS, MOST_IF_LARGE = 1.3, 5.0
@@ -116,7 +118,11 @@ def _gradients(target: Target, centre: Array, offset: Array) -> tuple[Array, Arr
 
 
 def fidelity(target: Target, gaussian: Gaussian, seed: int) -> Fidelity:
-    centre, curvature = gaussian
+    (centre, curvature), tested = gaussian, target.sites.tested
+    if not tested.all() and len(centre) <= DenseCurvature.SMALL:
+        # Among few parameters, the familiar ones would blur the rest unless they were held.
+        precision = np.linalg.inv(curvature.solve(np.eye(len(centre))))
+        curvature = DenseCurvature(precision + HELD * np.diag(~tested * precision.diagonal()))
     offsets = curvature.sample(np.random.default_rng([seed, 2]), PROBES)
     # Only a likelihood with a fast curvature is known to have harmless kinks.
     if kinked := 0 < len(target.sites.informed) == len(target.sites.observed):
@@ -132,7 +138,6 @@ def fidelity(target: Target, gaussian: Gaussian, seed: int) -> Fidelity:
     misses = [steps[0] - offsets, *steps[1:]]
     typical = stats.median_abs_deviation(misses, axis=1, scale="normal").min(0)
     reach = ((steps[0] - steps[0].mean(0)) * offsets).mean(0)
-    tested = target.sites.tested
     return Fidelity(tested * misses[0].std(0), tested * typical, np.where(tested, reach, 1), kinked)
 
 

@@ -1,5 +1,6 @@
 """Means, sds and central 90% intervals of a posterior's variables."""
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -19,9 +20,8 @@ def of(posterior: xr.Dataset, variable: str) -> pd.DataFrame:
 
 def of_draws(draws: pd.DataFrame) -> pd.DataFrame:
     """The same for a table with a column for each draw."""
-    lower, upper = (draws.quantile(p, axis=1) for p in (0.05, 0.95))
-    columns = {"mean": draws.mean(axis=1), "sd": draws.std(axis=1, ddof=0)}
-    return pd.DataFrame(columns | {"lower": lower, "upper": upper})
+    rows = [(row.mean(), row.std(), *np.quantile(row, [0.05, 0.95])) for row in draws.to_numpy()]
+    return pd.DataFrame(rows, draws.index, ["mean", "sd", "lower", "upper"], float)
 
 
 def of_all(posterior: xr.Dataset) -> pd.DataFrame:
