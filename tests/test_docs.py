@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[1]
     [
         "README.md",
         "docs/routes.md",
+        "docs/rbirl.md",
         "docs/ranks.md",
         "docs/policies.md",
         "docs/decisions.md",

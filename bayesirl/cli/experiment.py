@@ -103,9 +103,9 @@ def routes(
     from bayesirl.data.labels import with_labels
     from bayesirl.experiments import routes
 
-    methods, shares = method or routes.COMPARED, share or routes.SHARES
+    methods = method or routes.COMPARED
     driven = driven if labels is None else with_labels(driven, labels)
-    print(routes.run(out, driven, methods, sample, policy_walk, seed, scheduler, workers, shares))
+    print(routes.run(out, driven, methods, sample, policy_walk, seed, scheduler, workers, share))
 
 
 @app.command()

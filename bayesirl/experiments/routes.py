@@ -55,7 +55,7 @@ def run(
     seed: int = 0,
     scheduler: str | None = None,
     workers: int | None = None,
-    shares: Sequence[float] = SHARES,
+    shares: Sequence[float] | None = None,
 ) -> str:
     """Write the tables and plots to a folder, and return the tables.
 
@@ -67,7 +67,7 @@ def run(
         policy_walk: Whether the paper's methods use its PolicyWalk, or a gradient M-step.
     """
     trips.check_usable()
-    known = None
+    known, shares = None, shares or SHARES
     if trips.bad is not None:
         bad, trips = trips.bad, replace(trips, bad=None)
         known, trips = (trips.take(np.flatnonzero(bad == label)) for label in (1, 0))

@@ -62,6 +62,9 @@ def mixture(
         odds = _latent("anomaly_odds", dist.Normal(RARE, RARE_SD))
     unforeseen = logsumexp(jnp.append(0, odds)) + special.logit(ERRATIC_SHARE)
     log_share = jnp.hstack([np.full(len(types), -np.log(len(types))), odds, unforeseen])
+    # The β at which RBIRL expects as many anomalous trips, since there P(α < ½) = exp(−β·√log 2).
+    log_bad = logsumexp(log_share[len(types) :]) - logsumexp(log_share)
+    numpyro.deterministic("beta", -log_bad / np.log(2) ** 0.5)
     direct = (Behaviour(DIRECT, row) for row in range(len(types)))
     behaviours = *direct, *bad, Behaviour("other", erratic)
     paths = Behaviours(problem, jnp.stack(costs), log_share, behaviours)
