@@ -2,9 +2,12 @@
 
 python benchmarks/city.py LINKS TRIPS DESTINATIONS    one city
 python benchmarks/city.py PLOT.png                    a tenfold range of each
+
+MODEL=rbirl in the environment fits that instead.
 """
 
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -43,7 +46,7 @@ def generate(links, trips, destinations):
 def one(*sizes):
     trips, costs = generate(*sizes)
     began = time.perf_counter()
-    run = bi.fit_routes(trips.network, trips)
+    run = bi.fit_routes(trips.network, trips, model=os.environ.get("MODEL"))
     found = run.costs
     return {
         "links": trips.network.n_links,

@@ -9,7 +9,7 @@ import bayesirl as bi
 from bayesirl.envs import Trips, TripSimulator, make_city
 from bayesirl.experiments.calibration import flag_table, mixture_flags
 
-SIZE, TRIPS, SEEDS = 8, 1000, (11, 12, 13)
+SIZE, TRIPS, SEEDS = 8, 1000, (21, 22, 23)
 # Each trip's α, and the share that are then replaced by detours and vacant walks.
 CITIES = {
     "all reliable": (lambda rng: np.ones(TRIPS), 0),

@@ -20,7 +20,9 @@ def reliabilities(rng):
 
 
 def fit_paths(network, paths):
-    return bi.fit_routes(network, Trips(network, [*map(str, range(len(paths)))], paths))
+    return bi.fit_routes(
+        network, Trips(network, [*map(str, range(len(paths)))], paths), model="rbirl"
+    )
 
 
 def routes_from_the_model(seed):
@@ -31,7 +33,9 @@ def routes_from_the_model(seed):
 
 def long_trips(seed, bad):
     network, costs = make_city(seed=seed)
-    return bi.fit_routes(network, TripSimulator(network, costs, 8, seed).trips(600, bad)[0])
+    return bi.fit_routes(
+        network, TripSimulator(network, costs, 8, seed).trips(600, bad)[0], model="rbirl"
+    )
 
 
 def random_walks(seed):

@@ -34,8 +34,9 @@ RewardPrior = Callable[[Problem], Moves]
 # Of the bend that keeps `AdditiveCosts` positive.
 SHARPNESS = 4
 # Trips show only α·cost, and cannot show how reliable the most reliable of their drivers are. The
-# recorded costs carry that doubt as one factor, whose log has this sd.
-SCALE_SD = 0.12
+# recorded costs carry that doubt as one factor, whose log has this mean and sd. The mean offsets
+# how far costs come out too high in generated cities, whose drivers are all alike.
+SCALE_PRIOR = -0.07, 0.13
 USUAL_TURN_COSTS = {"left": 0.7, "right": 0.7, "u_turn": 2.5}
 
 
@@ -122,7 +123,7 @@ class AdditiveCosts(_Effects):
             softplus(SHARPNESS * self._links(network, 1.0)) / SHARPNESS,
             turn_features(network),
         )
-        _record("cost", "link", link * numpyro.sample("cost_scale", dist.LogNormal(0.0, SCALE_SD)))
+        _record("cost", "link", link * numpyro.sample("cost_scale", dist.LogNormal(*SCALE_PRIOR)))
         turn = _shrunken("turn_effect", "turn", self.turn_sd, np.ones(network.n_turns))
         turn += _effect("turn_weight", "turn_feature", kinds, 1.5, usual_turn_costs(kinds))
         if "u_turn" in kinds:  # One is made partway along a link, and saves some of its length.
