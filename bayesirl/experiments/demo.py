@@ -22,6 +22,7 @@ def demo(seed: int = 0) -> tuple[RouteRun, str]:
     covered = ((costs["lower"] <= truth) & (truth <= costs["upper"])).mean()
     worst = found.nsmallest(8, "reliability")[SHOWN].round(2).reset_index().to_string(index=False)
     detours, vacant = ((kinds == kind).sum() for kind in ("detour", "vacant"))
+    misfit = "\n\nThe planted trips are of a narrower range than the model's, hence this verdict:"
     return run, (
         f"A city of {network.n_links} links and {len(trips)} trips, with {detours} detours and "
         f"{vacant} vacant trips planted.\n\n"
@@ -31,5 +32,5 @@ def demo(seed: int = 0) -> tuple[RouteRun, str]:
         f"against {auc(-length_ratio(trips), honest):.3f} for length over shortest length.\n"
         f"Flagged: {(flagged & ~honest).sum()} of {(~honest).sum()} planted trips, "
         f"and {(flagged & honest).sum()} of {honest.sum()} honest ones.\n\n"
-        f"The least reliable trips:\n{worst}"
+        f"The least reliable trips:\n{worst}{misfit if run.describes_data is False else ''}"
     )

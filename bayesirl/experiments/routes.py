@@ -207,8 +207,10 @@ def _wide(rows: pd.DataFrame, across: str, value: str) -> pd.DataFrame:
 
 
 def plot(results: pd.DataFrame) -> Figure:
-    figure, (shares, subsets, betas) = Figure((11, 6), layout="constrained"), _parts(results)
-    panels = figure.subplot_mosaic("aabbcc;dddeee")
+    shares, subsets, betas = _parts(results)
+    swept = shares["share"].nunique() > 1
+    figure = Figure((11, 6 if swept else 3.4), layout="constrained")
+    panels = figure.subplot_mosaic("aabbcc;dddeee" if swept else "abc")
     main = shares[shares["share"] == PLANTED]
     bins = np.linspace(0, np.quantile(np.concatenate([*main["nll"]]), 0.99), 25)
     for method, nll in zip(main["method"], main["nll"], strict=True):
@@ -220,10 +222,10 @@ def plot(results: pd.DataFrame) -> Figure:
         ("c", subsets, "subset", "auc", "Figure 4c: AUC", "subset"),
         ("d", shares, "share", "log_prob", "Held-out log-probability per trip", "share bad"),
         ("e", shares[shares["share"] > 0], "share", "auc", "AUC", "share bad"),
-    ):
+    )[: len(panels) - 1]:
         for method, values in _wide(rows, across, value).iterrows():
             grey = {"color": "grey", "linestyle": ":", "label": method}
             panels[name].plot(values, marker=".", **(style(method) if method in METHODS else grey))
         panels[name].set(title=title, xlabel=label, xticks=rows[across].unique())
-    figure.legend(*panels["e"].get_legend_handles_labels(), loc="outside lower center", ncols=7)
+    figure.legend(*panels["c"].get_legend_handles_labels(), loc="outside lower center", ncols=7)
     return figure
