@@ -82,6 +82,24 @@ def turn_features(network: RoadNetwork) -> pd.DataFrame:
     return kinds.loc[:, kinds.any() & ~kinds.columns.isin(attributes.columns)].join(attributes)
 
 
+def junction_features(network: RoadNetwork) -> pd.DataFrame:
+    """[turns, features], finer points of each turn than its `turn_features`."""
+    kinds = turn_features(network).reindex(columns=["left", "right", "u_turn"], fill_value=0.0)
+    u_turn, turning = kinds["u_turn"].to_numpy(), (kinds["left"] + kinds["right"]).to_numpy()
+    exits = np.log(np.diff(network.first_turn)[network.from_link])
+    columns = {
+        "sharper than usual": (1 - u_turn) * (abs(_angles(network)) - np.pi / 2 * turning),
+        "log exits": exits - exits.mean(),
+        # A U-turn is made partway along a link, and saves some of its length.
+        "u_turn length": u_turn * (network.lengths[network.to_link] - 1),
+    }
+    if "highway" in network.links:
+        kind = pd.factorize(network.links["highway"].astype(str).str.lower())[0]
+        columns["other highway"] = kind[network.from_link] != kind[network.to_link]
+    table = pd.DataFrame(columns, dtype=float).fillna(0).round(7)
+    return table.loc[:, table.any()]
+
+
 def move_features(network: RoadNetwork, per_length: bool = True) -> pd.DataFrame:
     """[turns, features], those of the link entered and then those of the turn.
 

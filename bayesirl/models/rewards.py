@@ -23,7 +23,7 @@ from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 from numpyro.distributions.constraints import positive
 
-from bayesirl.data.features import link_features, turn_features
+from bayesirl.data.features import junction_features, link_features, turn_features
 from bayesirl.data.mdp import TabularMDP
 from bayesirl.data.network import RoadNetwork
 from bayesirl.errors import InputError, check_choice, is_number
@@ -126,9 +126,7 @@ class AdditiveCosts(_Effects):
         _record("cost", "link", link * numpyro.sample("cost_scale", dist.LogNormal(*SCALE_PRIOR)))
         turn = _shrunken("turn_effect", "turn", self.turn_sd, np.ones(network.n_turns))
         turn += _effect("turn_weight", "turn_feature", kinds, 1.5, usual_turn_costs(kinds))
-        if "u_turn" in kinds:  # One is made partway along a link, and saves some of its length.
-            longer = kinds["u_turn"].to_numpy() * (network.lengths[network.to_link] - 1)
-            turn -= longer * numpyro.sample("u_turn_saving", dist.Normal(0.0, 1.0))
+        turn += _effect("junction_weight", "junction_term", junction_features(network), 0.5)
         return Moves.of(-link[network.to_link] - turn)
 
 

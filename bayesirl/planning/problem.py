@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from bayesirl.data.features import link_features, turn_features
+from bayesirl.data.features import junction_features, link_features, turn_features
 from bayesirl.data.mdp import Demonstrations, TabularMDP
 from bayesirl.data.network import RoadNetwork
 from bayesirl.data.trips import Trips
@@ -138,6 +138,7 @@ class Problem:
             "link": list(links),
             "turn": list(turns),
             "busy_turn": list(turns[self.legs.busy_turns]),
+            "junction_term": list(junction_features(env)),
             "term": list(self.legs.features[0]),
             "kind": list(self.legs.features[1]),
             "link_feature": list(link_features(env)),
