@@ -99,6 +99,12 @@ def test_a_sum_that_diverges_is_not_a_number():
     assert np.isnan(values.distinct(np.full((1, CYCLES.n_turns), 0.1))).all()
 
 
+def test_no_path_is_drawn_to_a_link_that_cannot_be_reached():
+    asked = np.array([[0, 1, 0], [0, 5, 6]])
+    turns, sizes = draw_paths(CYCLES, np.full((1, CYCLES.n_turns), -2.0), asked, 99, 0)
+    assert list(sizes) == [0, 1] and CYCLES.to_link[turns] == 6
+
+
 def test_paths_are_drawn_in_proportion_to_their_weights():
     log_weight, size = -1 - np.random.default_rng(2).random((2, CYCLES.n_turns)), 4000
     # Link 1 can be passed and returned to.

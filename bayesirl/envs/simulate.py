@@ -108,12 +108,12 @@ class TripSimulator:
         costs = self.costs[path]
 
         def attempt() -> list[int]:
-            leaves = self.rng.integers(max(len(path) // 2, 1))
+            leaves = int(self.rng.integers(max(len(path) // 2, 1)))
             rejoins = self.rng.integers(min(leaves + 4, len(path) - 1), len(path))
             limits = costs[leaves + 1 : rejoins + 1].sum() + costs.sum() * (
                 np.array([low, high]) - 1
             )
-            via = self._via(path[leaves], path[rejoins], *limits, relative=False)
+            via = self._via(path[leaves], path[rejoins], limits[0], limits[1], relative=False)
             return via and [*path[:leaves], *via, *path[rejoins + 1 :]]
 
         return self._first_success(attempt, "side", least=2)

@@ -135,7 +135,8 @@ def _mixture_run(
     posterior: Posterior, problem: Problem, tree: xr.DataTree, info: dict[str, Any]
 ) -> Run:
     target, z, trips = posterior.target, posterior.thinned(SCORING_DRAWS), problem.legs.trips
-    (site,), behaviours = target.sites.observed, []
+    (site,) = target.sites.observed
+    behaviours: list[Any] = []
 
     def kept(target: Target, z: Array) -> dict[str, Array]:
         paths = target.observations(z)[site].distribution

@@ -98,8 +98,10 @@ def _from_root(
     generic = len(target.sites.informed) < len(target.sites.observed)
     if generic:
         _check_dense(target, "every observed site needs a fast curvature")
-    push, pull = partial(target.jit(_push, target.small), z), partial(target.jit(_pull), z)
-    prior, dense, slopes = _prior_precision(target, z), target.size <= DENSE_LIMIT, None
+    push: Callable[..., Any] = partial(target.jit(_push, target.small), z)
+    pull: Callable[..., Any] = partial(target.jit(_pull), z)
+    prior, dense = _prior_precision(target, z), target.size <= DENSE_LIMIT
+    slopes: Any = None
     if dense or target.sites.smooth:
         slopes = jacobian.by_sites(push, target.size, target.sites.positions.values())
     if slopes is None and dense:

@@ -20,7 +20,8 @@ def newton_descent(
 ) -> tuple[np.ndarray, float, float]:
     """As `descend`. It stops once a step gains less than `enough`, and promised no more."""
     first, gradient = map(np.asarray, value_and_grad(z))
-    value, scale, memory = first, 1.0, []
+    value, scale = first, 1.0
+    memory: list[tuple[Any, Any]] = []
     for _ in range(steps if np.isfinite(first + gradient.sum()) else 0):
         step = -_inverse_times(gradient, curvature, scale, memory)
         # Clipping holds back only the parameters that would run away, but it can turn the step.

@@ -57,7 +57,8 @@ def draw_paths(
         link, end, lane = asked[path]
         if used + most > len(turns):
             turns = np.append(turns, turns)
-        while sizes[path] < most:
+        reachable = values[position[link], lane] > zero(logs) / 2
+        while reachable and sizes[path] < most:
             left, chosen, here = rng.random(), -1, values[position[link], lane]
             for turn in range(first_turn[link], first_turn[link + 1]):
                 ahead = values[position[to_link[turn]], lane]

@@ -52,7 +52,7 @@ def new_trips(
     while usable and len(left):
         which[left] = (log_share + rng.gumbel(size=(len(left), len(log_share)))).argmax(1)
         chosen = [behaviours[i] for i in which[left]]
-        drawn = _attempts(network, chosen, log_weight, *ends[left].T, room, rng)
+        drawn = _attempts(network, chosen, log_weight, ends[left, 0], ends[left, 1], room, rng)
         for trip, turns in zip(left, drawn, strict=True):
             if turns is not None:
                 moves[trip, : len(turns) + 1] = np.append(turns, network.n_turns)[:room]
@@ -76,7 +76,7 @@ def _attempts(
 
     def routes(rows: np.ndarray, start: np.ndarray, end: np.ndarray) -> list[np.ndarray | None]:
         asked = np.column_stack([rows, start, end])
-        turns, sizes = draw_paths(network, log_weight, asked, most, rng.integers(2**31))
+        turns, sizes = draw_paths(network, log_weight, asked, most, int(rng.integers(2**31)))
         found = np.split(turns, sizes.cumsum()[:-1])
         return [t if len(t) or a == b else None for t, a, b in zip(found, start, end, strict=True)]
 
@@ -89,8 +89,10 @@ def _attempts(
             found[i] = turns = _with_lapse(network, log_weight[one.lapse], start[i], found[i], rng)
             goal[i] = end[i] if turns is None else network.to_link[turns[-1]]
     if len(onward := np.flatnonzero([one.strays for one in behaviours])):
-        for i, rest in zip(onward, routes(rows[onward, 1], goal[onward], end[onward]), strict=True):
-            found[i] = None if rest is None or found[i] is None else np.append(found[i], rest)
+        rests = routes(rows[onward, 1], goal[onward], end[onward])
+        for i, rest in zip(onward.tolist(), rests, strict=True):
+            first = found[i]
+            found[i] = None if rest is None or first is None else np.append(first, rest)
     return found
 
 

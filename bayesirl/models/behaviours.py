@@ -116,7 +116,9 @@ class Behaviours(dist.Distribution):
         return self._terms(actions, joint), found
 
     def sources(self, actions: Array) -> dict[str, Array]:
-        direct = self.pointwise(actions)[1].get(chance_name(DIRECT), np.zeros(self.problem.n_trips))
+        direct = self.pointwise(actions)[1].get(
+            chance_name(DIRECT), jnp.zeros(self.problem.n_trips)
+        )
         return {"reliability": direct, "p_anomalous": 1 - direct}
 
     def simulate(self, key: Array) -> Walks:

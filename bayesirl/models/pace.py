@@ -77,7 +77,8 @@ def delays(trips: Trips, others: Trips | None = None) -> np.ndarray:
     if trips.times is None:
         return found
     both = [one for one in (trips, others) if one is not None and one.times is not None]
-    paths, times = [path for one in both for path in one], np.vstack([one.times for one in both])
+    paths = [path for one in both for path in one]
+    times = np.vstack([one.times for one in both if one.times is not None])
     timed = np.flatnonzero(np.isfinite(times[:, 1]))
     if len(timed) < FEWEST:
         return found

@@ -121,7 +121,8 @@ class PathLikelihood:
         """`_plain`, as sums of the cells of a sheet."""
         legs, places, count = self.legs, self._values.places, len(self.legs.trip)
         entry, visits = [np.empty((0, len(legs.leg)), int)], len(legs.leg)
-        entry += [[places[r][legs.leg], *places[r][count:].reshape(2, -1)] for r in self._straying]
+        for row in self._straying:
+            entry += places[row][legs.leg], places[row][count:].reshape(2, -1)
         first_entry = RUNNING + self.rows + len(self._lapsing)
         ends, there, onward = (
             {row: first_entry + 3 * i + k for i, row in enumerate(self._straying)} for k in range(3)

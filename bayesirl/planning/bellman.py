@@ -118,7 +118,7 @@ def soft_values(log_weight: Array, successors: ArrayLike, ends: ArrayLike) -> Ar
         new = jnp.logaddexp(stop, onward)
         return new, (new - _tolerance(1 + abs(new)) > value).any(), sweeps + 1
 
-    start = stop.astype(log_weight.dtype), jnp.array(True), jnp.array(0)
+    start: tuple[Array, ...] = stop.astype(log_weight.dtype), jnp.array(True), jnp.array(0)
     value, moving, _ = lax.while_loop(lambda s: s[1] & (s[2] < MAX_SWEEPS), sweep, start)
     return jnp.where(moving, jnp.nan, value)
 

@@ -1,6 +1,7 @@
 """The predictive check of a mixture of behaviours, which makes whole trips anew."""
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +36,9 @@ def check(problem: Problem, scorer: MixtureScorer, draws: int, seed: int) -> Che
     for costs, log_share in scorer.each(max(draws // DEARER, 3)):
         with jax.enable_x64():
             log_weight, idle = jax.device_get(weights(costs))
-        drawn = new_trips(problem, scorer.behaviours, log_weight, log_share, rng.integers(2**31))
+        drawn = new_trips(
+            problem, scorer.behaviours, log_weight, log_share, int(rng.integers(2**31))
+        )
         new = Legs.of(_with_gaps(Walks(problem, *drawn[:-1]).trips(), real.trips), True)
         seen, made = _turn_log_probs(log_weight[0], real, new)
         counts.append([_odd_counts(real, seen), _odd_counts(new, made)])
@@ -50,7 +53,7 @@ def check(problem: Problem, scorer: MixtureScorer, draws: int, seed: int) -> Che
     return Check(intervals(observed.sum(1), expected.sum(1), variance), 1 - ordinary / blind)
 
 
-def _with_gaps(new: Trips, real: Trips) -> Trips:
+def _with_gaps(new: Any, real: Trips) -> Trips:
     """New trips with gaps where the real ones have them, so that both show as many choices."""
     if real.filled is None:
         return new

@@ -56,7 +56,7 @@ class MixtureRun(RouteRun):
             draws = posterior.stack(sample=("chain", "draw"))
             driven = np.bincount(np.concatenate([*self.data]), minlength=len(metres))  # type: ignore[misc]
             per_metre = driven @ (draws["cost"] / draws["cost_scale"]).values / (driven @ metres)
-            kept = self.tables.get("feature_scales")
+            kept = self.tables.get("feature_scales", self.feature_scales())
             for kind in "turn", "link":
                 weights = draws.get(f"{kind}_weight")
                 for name, weight in () if weights is None else weights.to_pandas().iterrows():

@@ -70,7 +70,8 @@ class MixtureScorer:
             paths = Behaviours(problem, costs.astype(float), log_share, self.behaviours)
             return paths.pointwise(problem.actions)
 
-        size, log_total, totals = self.draws.sizes["sample"], np.full(problem.n_trips, -np.inf), {}
+        size, log_total = self.draws.sizes["sample"], np.full(problem.n_trips, -np.inf)
+        totals: dict[str, np.ndarray] = {}
         with jax.enable_x64(), progress("scoring", size, "draw") as bar:
             for draw in self.each():
                 log_prob, chances = jax.device_get(one(*draw))
