@@ -1,6 +1,7 @@
 """The RBIRL paper's experiments, briefly, and their measures."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -36,6 +37,21 @@ def test_the_grid_experiment_finds_the_bad_agents(in_this_process, tmp_path):
     assert row["auc"] > 0.8 and row["ratio"] > 1.5 and row["rescaled_mse"] <= row["mse"]
     assert 1 < row["samples_within_25%"] < row["samples_within_10%"] < 2000
     assert "The paper's E-step" in text and (tmp_path / "gridworld.png").stat().st_size
+
+
+def test_the_routes_experiment_takes_labelled_trips_in_place_of_planted_ones(
+    in_this_process, city, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(routes, "SUBSETS", 0)
+    monkeypatch.setattr(routes, "_subset", lambda trips, subset: trips)
+    monkeypatch.setattr(routes, "TripSimulator", None)
+    labelled = replace(city[2], bad=1.0 * (city[3] != "honest"))
+    with pytest.raises(bi.InputError, match="needs 73 trips labelled bad, not 24"):
+        routes.run(tmp_path, labelled)
+    routes.run(tmp_path, labelled, ["mixture"], shares=[0.1])
+    (row,) = pd.read_csv(tmp_path / "results.csv").to_dict("records")
+    # With the labels in sight, the AUC would be 1.
+    assert 0.8 < row["auc"] < 1 and row["log_prob"] < -row["mean_nll"] < 0
 
 
 def test_the_routes_experiment_resumes_only_on_the_same_trips(

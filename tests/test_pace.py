@@ -54,9 +54,10 @@ def test_times_are_read_however_they_are_given(columns, dated):
 def test_a_time_that_cannot_be_used_costs_no_trip(caplog):
     trips = bi.read_trips(pd.DataFrame(BY_TRIP | {"seconds": [90, -1]}), LINE)
     np.testing.assert_equal(trips.times[:, 1], [90, np.nan])
-    with caplog.at_level(logging.WARNING, "bayesirl"):
-        trips = bi.read_trips(pd.DataFrame(BY_TRIP | {"seconds": [90, "a while"]}), LINE)
-    assert len(trips) == 2 and trips.times is None and "seconds 'a while' is neither" in caplog.text
+    for cell in "a while", "1,245,000":
+        with caplog.at_level(logging.WARNING, "bayesirl"):
+            trips = bi.read_trips(pd.DataFrame(BY_TRIP | {"seconds": [90, cell]}), LINE)
+        assert len(trips) == 2 and trips.times is None and f"{cell!r} is neither" in caplog.text
 
 
 @pytest.fixture(scope="module")

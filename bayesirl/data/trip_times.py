@@ -59,6 +59,8 @@ def _clock(table: Table, column: str) -> np.ndarray:
     numbers, is_text = table.try_numbers(column)
     unix = np.where(numbers > 1000 * LEAST_UNIX, numbers / 1000, numbers)
     found = np.where(unix > LEAST_UNIX, unix + UNIX_EPOCH, np.nan)
+    if column not in TIME and (numbers <= LEAST_UNIX).any():
+        log.warning("%s: numbers in %r that are no Unix times are not used", table.name, column)
     if is_text.any():
         found[is_text] = readings(table.take(is_text), column, np.arange(is_text.sum()))[0]
     return found
@@ -67,7 +69,9 @@ def _clock(table: Table, column: str) -> np.ndarray:
 def _seconds(table: Table, column: str) -> np.ndarray:
     found, is_text = table.try_numbers(column)
     if is_text.any():
-        spans = pd.to_timedelta(table.text(column)[is_text], errors="coerce")
+        text = table.text(column)[is_text]
+        # pandas would read 1,245 as so many nanoseconds.
+        spans = pd.to_timedelta(text.where(text.str.contains("[:a-zA-Z]")), errors="coerce")
         cause = "is neither a number of seconds nor a span like 0:08:15"
         table.take(is_text).refuse(spans.isna(), column, cause)
         found[is_text] = spans.dt.total_seconds()
