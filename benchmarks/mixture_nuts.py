@@ -31,7 +31,7 @@ def beside(name, run):
 for seed in 1, 2:
     beside(f"seed {seed}", bi.fit_routes(network, trips, seed=seed))
 began = time.perf_counter()
-exact = bi.fit_routes(network, trips, inference="nuts", draws=400)
+exact = bi.fit_routes(network, trips, inference="nuts", draws=200)
 cost = exact.tree["posterior"]["cost"]
 print(
     f"{time.perf_counter() - began:.0f} s. {exact.info['convergence']}; costs' largest R̂ {azs.rhat(cost).max().item():.3f}"

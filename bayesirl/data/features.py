@@ -90,8 +90,6 @@ def junction_features(network: RoadNetwork) -> pd.DataFrame:
     columns = {
         "sharper than usual": (1 - u_turn) * (abs(_angles(network)) - np.pi / 2 * turning),
         "log exits": exits - exits.mean(),
-        # A U-turn is made partway along a link, and saves some of its length.
-        "u_turn length": u_turn * (network.lengths[network.to_link] - 1),
     }
     if "highway" in network.links:
         kind = pd.factorize(network.links["highway"].astype(str).str.lower())[0]

@@ -126,7 +126,12 @@ class AdditiveCosts(_Effects):
         _record("cost", "link", link * numpyro.sample("cost_scale", dist.LogNormal(*SCALE_PRIOR)))
         turn = _shrunken("turn_effect", "turn", self.turn_sd, np.ones(network.n_turns))
         turn += _effect("turn_weight", "turn_feature", kinds, 1.5, usual_turn_costs(kinds))
-        turn += _effect("junction_weight", "junction_term", junction_features(network), 0.5)
+        if "u_turn" in kinds:  # One is made partway along a link, and saves some of its length.
+            longer = kinds["u_turn"].to_numpy() * (network.lengths[network.to_link] - 1)
+            turn -= longer * numpyro.sample("u_turn_saving", dist.Normal(0.0, 1.0))
+        # Dense trips show each junction for itself, and there these terms let bad trips pass.
+        if not len(problem.legs.busy_turns):
+            turn += _effect("junction_weight", "junction_term", junction_features(network), 0.5)
         return Moves.of(-link[network.to_link] - turn)
 
 
