@@ -5,8 +5,15 @@ import time
 from pathlib import Path
 
 import arviz_stats as azs
+import jax
 
 import bayesirl as bi
+from bayesirl.fitting.results import run_of
+from bayesirl.inference.laplace import approximate
+from bayesirl.inference.nuts import Sampler
+from bayesirl.inference.posterior import Posterior, judge
+from bayesirl.inference.strategy import nuts_frame
+from bayesirl.inference.target import Call, Target
 
 folder = Path(sys.argv[1])
 network = bi.read_network(folder / "links.csv", nodes=folder / "nodes.csv")
@@ -30,11 +37,22 @@ def beside(name, run):
 
 for seed in 1, 2:
     beside(f"seed {seed}", bi.fit_routes(network, trips, seed=seed))
-began = time.perf_counter()
-exact = bi.fit_routes(network, trips, inference="nuts", draws=200)
+# A fixed number of draws, since types of driver change places too slowly for every R̂ to pass.
+began, problem = time.perf_counter(), bi.Problem.of(trips)
+with jax.enable_x64():
+    found = approximate(
+        Target.of(Call(bi.models.mixture, (problem, problem.actions), traced=True)), 0
+    )
+    sampler = Sampler(found.target, 0.8)
+    sampler.start(nuts_frame(found, 0), 4, 0)
+    z, statistics = vars(sampler.run(200)).values()
+    posterior = Posterior(found.target, "nuts", z, *judge(z, statistics), statistics)
+    exact = run_of(
+        posterior, problem, problem.coords, {"model": "mixture()", "inference": "nuts"}, 0
+    )
 cost = exact.tree["posterior"]["cost"]
 print(
-    f"{time.perf_counter() - began:.0f} s. {exact.info['convergence']}; costs' largest R̂ {azs.rhat(cost).max().item():.3f}"
+    f"{time.perf_counter() - began:.0f} s. {exact.info['convergence']}; costs' largest R̂ {azs.rhat(cost).max().item():.3f}, least ESS {azs.ess(cost).min().item():.0f}; {statistics['n_steps'].mean():.0f} steps a draw"
 )
 beside("NUTS", exact)
 print(default.shares.round(3), exact.shares.round(3), sep="\n")
