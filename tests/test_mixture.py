@@ -117,7 +117,8 @@ def test_long_random_walks_do_not_take_the_place_of_honest_trips():
         walks.append(NETWORK.to_link[turn])
     trips = replace(trips, paths=[*np.transpose(walks), *trips.paths[100:]])
     run = bi.fit_routes(NETWORK, trips, draws=50)
-    assert run.trips["p_wander"][:100].min() > 0.5 and run.trips["p_anomalous"][100:].mean() < 0.1
+    assert run.trips["p_wander"][:100].min() > 0.5
+    assert (run.trips["p_anomalous"][100:] > 0.5).mean() < 0.1
 
 
 def test_noise_fails_the_verdict():

@@ -213,7 +213,9 @@ def test_residuals_and_masked_values_are_not_taken_for_data(own_run):
 
 def test_loo_takes_trips_with_no_choice():
     network = network_of("a:0>1 b:1>2 c:1>2 d:2>3 e:3>4")
-    run = bi.fit_routes(network, trips_of(network, "d e", *["a b d", "a c d"] * 20), draws=200)
+    run = bi.fit_routes(
+        network, trips_of(network, "d e", *["a b d", "a c d"] * 20), model="rbirl", draws=200
+    )
     loo = az.loo(run.tree, pointwise=True)
     assert abs(loo.elpd_i[0]) < 1e-4 and loo.pareto_k[0] < 0.5
 

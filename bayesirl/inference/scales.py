@@ -47,7 +47,8 @@ class ScaleTuner:
         # The rule creeps where the data are weak, so a secant through two steps sets a stride.
         slowing = np.divide(change, self.change, np.zeros_like(change), where=self.change != 0)
         self.stride = np.where(slowing < 1, self.stride / (1 - slowing.clip(max=0.9)), 1).clip(1, 3)
-        self.stride[slowing < -0.5] = 0.5  # It has begun to swing.
+        if target.sites.smooth:  # It takes few steps between updates, so the rule can swing.
+            self.stride[slowing < -0.5] = 0.5
         self.change = change
         scales = map(np.asarray, self.first * now * np.exp(self.stride * change))
         return target.with_params(dict(zip(self.names, scales, strict=True))), np.abs(change).max()
