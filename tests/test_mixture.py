@@ -156,6 +156,14 @@ def test_labels_inform_a_fit_with_a_prior_of_the_users_and_it_compares_with_rbir
     assert len(bi.compare({"mixture": run, "birl": plain})) == 2
 
 
+def test_folds_refit_the_mixture(city):
+    trips = city[2].take(range(80))
+    runs = {m: bi.fit_routes(city[0], trips, model=m, draws=100) for m in ("mixture", "birl")}
+    fitted = runs["mixture"].score(trips)["log_prob"].sum()
+    held_out = bi.compare(runs, folds=2, workers=1).loc["mixture", "elpd"]
+    assert 1.5 * fitted < held_out < fitted
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
