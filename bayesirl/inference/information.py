@@ -30,10 +30,10 @@ from bayesirl.kernels.simd import LANES
 
 # Beyond this many parameters, a dense matrix costs more than conjugate gradients do.
 DENSE_LIMIT = 5000
-# Gradients are differenced across about this many conditional sds.
-STEP = 1e-5
 # The same, for a few solves with a smooth likelihood.
 ROUGH_LIMIT = 1000
+# Gradients are differenced across about this many conditional sds.
+STEP = 1e-5
 
 
 def curvature_at(target: Target, z: np.ndarray, rough: bool = False) -> Curvature:

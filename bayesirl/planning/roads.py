@@ -223,10 +223,15 @@ def best_routes(
     return route, turn
 
 
+def shortest_lengths(trips: Trips, lengths: np.ndarray) -> np.ndarray:
+    """Of the shortest route between each trip's ends, after its first link."""
+    network, (start, end) = trips.network, np.array([(path[0], path[-1]) for path in trips]).T
+    route, turn = best_routes(network, -lengths[network.to_link], start, end)
+    return np.bincount(route, lengths[network.to_link[turn]], len(trips))
+
+
 def length_ratio(trips: Trips) -> np.ndarray:
     """Each trip's length over that of the shortest path between its first and last link."""
-    network, (start, end) = trips.network, np.array([(path[0], path[-1]) for path in trips]).T
-    lengths = network.lengths + 1e-9
-    route, turn = best_routes(network, -lengths[network.to_link], start, end)
-    shortest = lengths[start] + np.bincount(route, lengths[network.to_link[turn]], len(trips))
+    lengths = trips.network.lengths + 1e-9
+    shortest = lengths[[path[0] for path in trips]] + shortest_lengths(trips, lengths)
     return np.array([lengths[path].sum() for path in trips]) / shortest

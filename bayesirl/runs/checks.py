@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -14,7 +13,7 @@ from bayesirl.data.rankings import Rankings
 from bayesirl.data.trips import Trips
 from bayesirl.decisions.pairs import implied_pairs
 from bayesirl.errors import InputError
-from bayesirl.planning.roads import RoutePlanner
+from bayesirl.planning.roads import shortest_lengths
 
 Statistic = Callable[[Any], Any]
 Statistics = Statistic | Sequence[Statistic] | Mapping[str, Statistic]
@@ -72,18 +71,11 @@ def default_statistic(observed: Any) -> Statistic:
         return lambda data: {site: one(data[site]) for site, one in each.items()}
     if isinstance(observed, Trips):
         kinds = turn_features(observed.network)
-        return partial(_of_trips, _shortest(observed), kinds.get("u_turn"))
+        shortest = shortest_lengths(observed, observed.network.lengths)
+        return partial(_of_trips, shortest, kinds.get("u_turn"))
     if isinstance(observed, Demonstrations):
         return _of_demonstrations
     return _of_rankings if isinstance(observed, Rankings) else _of_array
-
-
-def _shortest(trips: Trips) -> np.ndarray:
-    """The length of the shortest route between each trip's ends, after its first link."""
-    network, (start, end) = trips.network, np.array([(p[0], p[-1]) for p in trips.paths]).T
-    planner = RoutePlanner(network, start, end, jax.default_backend() == "cpu")
-    q = np.asarray(planner.q_values(-network.lengths[network.to_link]))  # type: ignore[arg-type]
-    return -np.where(planner.options >= 0, q, -np.inf).max(1)[planner.decision]
 
 
 def _of_trips(shortest: np.ndarray, u_turn: pd.Series | None, trips: Trips) -> dict[str, float]:

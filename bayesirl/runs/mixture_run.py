@@ -53,14 +53,15 @@ class MixtureRun(RouteRun):
         rows: dict[str, np.ndarray] = {}
         family = self.info["settings"].get("reward_prior", {}).get("family")
         if family == "AdditiveCosts" and np.isfinite(metres).all():
-            draws = posterior.stack(sample=("chain", "draw"))
+            used = posterior.data_vars.keys() & {"cost", "cost_scale", "turn_weight", "link_weight"}
+            draws = posterior[[*used]].stack(sample=("chain", "draw"))
             driven = np.bincount(np.concatenate([*self.data]), minlength=len(metres))  # type: ignore[misc]
             per_metre = driven @ (draws["cost"] / draws["cost_scale"]).values / (driven @ metres)
-            kept = self.tables.get("feature_scales", self.feature_scales())
             for kind in "turn", "link":
                 weights = draws.get(f"{kind}_weight")
                 for name, weight in () if weights is None else weights.to_pandas().iterrows():
-                    amount = weight.to_numpy() / kept["unit"][f"{kind}_feature", name] / per_metre
+                    unit = self.tables["feature_scales"]["unit"][f"{kind}_feature", name]
+                    amount = weight.to_numpy() / unit / per_metre
                     if kind == "turn":
                         rows[TURNS.get(name, f"a turn's {name}")] = amount
                     else:
