@@ -5,6 +5,7 @@ from .data.minari import write_minari as write_minari
 from .data.read_episodes import read_episodes as read_episodes
 from .data.read_network import read_network as read_network
 from .data.read_rankings import read_rankings as read_rankings
+from .data.read_trips import match as match
 from .data.read_trips import read_trips as read_trips
 from .data.rollouts import episodes_from_arrays as episodes_from_arrays
 from .decisions.robust import robust_policy as robust_policy

@@ -19,8 +19,10 @@ from bayesirl.inference import jacobian
 from bayesirl.inference.information import curvature_at
 from bayesirl.inference.target import Call, Target
 from bayesirl.models import Behaviour, Behaviours, mixture
-from bayesirl.models.behaviour_paths import _slopes, log_weights, new_trips
+from bayesirl.models.behaviour_paths import log_weights, new_trips
+from bayesirl.models.path_information import _slopes
 from bayesirl.models.path_likelihood import LAPSES
+from bayesirl.planning.gap_weights import GOES_ON
 from bayesirl.planning.walks import Walks
 
 NETWORK = network_of("a:1>2 b:2>3 c:3>1 d:3>2 e:2>1")
@@ -69,8 +71,8 @@ def chance(path, kind):
     ) / len(LAPSES)
 
 
-def each_behaviour(trips, compiled=True, costs=COSTS):
-    paths = Behaviours(bi.Problem.of(trips, compiled=compiled), costs, jnp.zeros(5), KINDS)
+def each_behaviour(trips, compiled=True, costs=COSTS, shift=None):
+    paths = Behaviours(bi.Problem.of(trips, compiled=compiled), costs, jnp.zeros(5), KINDS, shift)
     return paths.joint() + np.log(5)
 
 
@@ -83,29 +85,45 @@ def test_each_behaviour_gives_what_its_story_says(compiled, x64):
     assert (found.sum(1) <= 1).all() and (found.sum(1) > [0.9999, 0.99, 0.99, 0.99, 0.05]).all()
 
 
-def test_the_kernels_gradient_is_that_of_plain_jax_with_gaps_too(x64):
+def test_the_kernels_gradient_is_that_of_plain_jax_with_gaps_and_groups(x64):
     trips = all_paths(NETWORK, 0, 2, 20).take(range(0, 300, 7))
     filled = [
         (np.arange(len(path)) == i % 9) & (0 < i % 9 < len(path) - 1)
         for i, path in enumerate(trips)
     ]
-    trips, flow = replace(trips, filled=filled), np.cos(np.arange(len(trips)))
+    groups = pd.Categorical.from_codes(np.arange(len(trips)) % 2 - 1, ["only"])
+    trips, flow = replace(trips, filled=filled, groups=groups), np.cos(np.arange(len(trips)))
 
     def total(costs, compiled):
-        return jax.nn.logsumexp(each_behaviour(trips, compiled, costs), 0) @ flow
+        return jax.nn.logsumexp(each_behaviour(trips, compiled, costs, costs[1:2] / 9), 0) @ flow
 
     both = jax.jit(jax.value_and_grad(total), static_argnums=1)
     for ours, plain in zip(both(COSTS, True), both(COSTS, False), strict=True):
         np.testing.assert_allclose(ours, plain, atol=1e-9)
 
 
-def test_a_filled_link_is_no_evidence(x64):
-    trips = trips_of(NETWORK, "a b d b c", "a b d e a b c")
-    filled = [np.array([0, 0, 1, 0, 0], bool), np.array([0, 0, 1, 1, 1, 0, 0], bool)]
-    first, second = np.asarray(each_behaviour(replace(trips, filled=filled))).T
-    np.testing.assert_allclose(first, second)
-    legs = chance(np.array([0, 1]), KINDS[0]) * chance(np.array([1, 2]), KINDS[0])
-    assert first[0] == pytest.approx(np.log(legs))
+def test_a_gap_is_the_sum_over_the_paths_across_it(x64):
+    """Here `b` is recorded twice, with a gap between."""
+    trips = trips_of(NETWORK, "a b d b c", "a b c a b c", "a b d e a b c")
+    filled = [np.pad(np.ones(len(path) - 4, bool), 2) for path in trips]
+    found = np.asarray(each_behaviour(replace(trips, filled=filled)))
+    across = all_paths(NETWORK, 1, 1, 22)
+    for trip, marks in enumerate(filled):
+        summed = sum(
+            chance(np.r_[0, path, 2], KINDS[0]) * GOES_ON ** (len(path) - 2 - marks.sum())
+            for path in across
+        )
+        assert found[0, trip] == pytest.approx(np.log(summed), abs=1e-6)
+        assert summed > chance(trips.paths[trip], KINDS[0])
+
+
+def test_a_group_has_its_own_costs_but_wanders_as_all_do(x64):
+    trips, shift = trips_of(NETWORK, *["a b d b d b d b c"] * 3), np.abs(COSTS[:2] - 2)
+    groups = pd.Categorical(["y", None, "x"])
+    found = each_behaviour(replace(trips, groups=groups), shift=shift)
+    for trip, own in enumerate([shift[1], 0, shift[0]]):
+        alone = each_behaviour(trips, costs=COSTS + np.array([[1], [1], [0]]) * own)
+        np.testing.assert_allclose(found[:, trip], alone[:, trip])
 
 
 def test_simulated_trips_have_the_likelihoods_frequencies():
@@ -113,7 +131,7 @@ def test_simulated_trips_have_the_likelihoods_frequencies():
     long = np.array([0, 1, *[3, 1] * 12, 2])  # So that there is room for long ones.
     problem = bi.Problem.of(Trips(NETWORK, [*map(str, range(size))], [long] * size))
     log_weight = np.log([m[NETWORK.from_link, NETWORK.to_link] for m in M])
-    *walks, which = new_trips(problem, KINDS, log_weight, np.log(shares), 0)
+    *walks, which = new_trips(problem, KINDS, log_weight[None], np.log(shares), 0)
     drawn = pd.Series([*map(tuple, Walks(problem, *walks).trips())])
     paths = all_paths(NETWORK, 0, 2, 11)
     for i, kind in enumerate(KINDS):
@@ -179,7 +197,7 @@ def test_the_slopes_of_cheap_turns_weights_are_jaxs(x64):
     np.testing.assert_allclose(found, exact, atol=0.1)
 
 
-def test_a_sparse_jacobian_is_found_from_a_few_products_or_not_at_all():
+def test_a_sparse_jacobian_is_found_from_a_few_products_or_not_at_all(monkeypatch):
     rng, sites = np.random.default_rng(0), np.split(np.arange(203), [3, 103])
     exact = np.zeros((150, 203))
     exact[:, :3] = rng.normal(size=(150, 3))
@@ -188,6 +206,9 @@ def test_a_sparse_jacobian_is_found_from_a_few_products_or_not_at_all():
     found = jacobian.by_sites(lambda rows: exact @ rows.T, 203, sites)
     np.testing.assert_allclose(found.toarray(), exact)
     exact[145, [10, 12]] = 1
+    found = jacobian.by_sites(lambda rows: exact @ rows.T, 203, sites)
+    np.testing.assert_allclose(found.toarray(), exact)
+    monkeypatch.setattr(jacobian, "BEARABLE", 99)
     assert jacobian.by_sites(lambda rows: exact @ rows.T, 203, sites) is None
 
 

@@ -57,4 +57,4 @@ def test_an_id_may_hold_the_signs_that_joined_them():
 def test_a_run_of_an_earlier_format_can_be_overwritten(tmp_path):
     folder = shutil.copytree(SAVED / "format-1/mdp", tmp_path / "run")
     bi.load(folder).save(folder, overwrite=True)
-    assert json.loads((folder / "run.json").read_text(encoding="utf-8"))["format_version"] == 4
+    assert json.loads((folder / "run.json").read_text(encoding="utf-8"))["format_version"] == 5

@@ -12,7 +12,7 @@ ROOT = Path(bayesirl.__file__).parent
 # A part may import only those of earlier lines.
 LAYERS = [
     "errors progress compiling workers",
-    "forking kernels",
+    "forking kernels cluster",
     "data",
     "planning envs inference",
     "models",

@@ -98,15 +98,19 @@ def junction_features(network: RoadNetwork) -> pd.DataFrame:
     return table.loc[:, table.any()]
 
 
+def length_features(network: RoadNetwork) -> pd.DataFrame:
+    """[links, features]: the `length`, a `junction` of 1, and each link feature times length."""
+    links = link_features(network)
+    plain = pd.DataFrame({"length": network.lengths, "junction": 1.0}, links.index)
+    return pd.concat([plain, links.mul(network.lengths, axis=0)], axis=1)
+
+
 def move_features(network: RoadNetwork, per_length: bool = True) -> pd.DataFrame:
     """[turns, features], those of the link entered and then those of the turn.
 
-    The link's may be `per_length`, and then follow the `length` itself and a `junction` of 1.
+    The link's may be `per_length`, as `length_features` has them.
     """
-    links = link_features(network)
-    if per_length:
-        plain = pd.DataFrame({"length": network.lengths, "junction": 1.0}, links.index)
-        links = pd.concat([plain, links.mul(network.lengths, axis=0)], axis=1)
+    links = length_features(network) if per_length else link_features(network)
     entered = links.iloc[network.to_link].set_axis(network.turns.index)
     return pd.concat([entered, turn_features(network)], axis=1)
 

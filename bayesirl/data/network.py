@@ -138,13 +138,20 @@ class RoadNetwork:
         both = pd.concat([straight[~link.isin(self.shapes.index)], self.shapes])
         return both.sort_index(kind="stable")
 
-    @property
+    @cached_property
     def in_degrees(self) -> bool:
         """A town in degrees is a small patch far from the origin; one in kilometres is not."""
         if self.georeferenced or (points := self.points) is None:
             return self.georeferenced
         extent, size = (points.max() - points.min()).max(), points.abs()
-        return bool(size["x"].max() <= 180 and 10 * extent < size["y"].min() <= 90)
+        far = 10 * extent < size["y"].min()
+        # Near the equator only the links' lengths show it: they are far under a unit.
+        short = size["y"].max() <= 90 and extent < 3 and self._typical_span() < 0.01
+        return bool(size["x"].max() <= 180 and size["y"].min() <= 90 and (far or short))
+
+    def _typical_span(self) -> float:
+        spans = np.linalg.norm(np.diff(self.segments, axis=1), axis=-1)  # type: ignore[arg-type]
+        return pd.Series(spans.ravel()).median()
 
     @property
     def segments(self) -> np.ndarray | None:

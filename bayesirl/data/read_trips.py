@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -12,44 +12,112 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute
 
+from bayesirl.cluster import connected
 from bayesirl.data import trip_times
+from bayesirl.data.cells import stem
+from bayesirl.data.gps.read_fixes import EXPECTED, holds_fixes, is_gpx, read_fixes
+from bayesirl.data.groups import column_for
 from bayesirl.data.ids import find_ids
 from bayesirl.data.network import RoadNetwork
 from bayesirl.data.ordering import SEQUENCE, TIME, sort_key, sort_rows
 from bayesirl.data.tables import Source, Table, read_table
-from bayesirl.data.trips import Trips
+from bayesirl.data.trip_columns import METER_OFF, drivers_of, other_columns
+from bayesirl.data.trips import QUALITY, Trips
 from bayesirl.data.visits import (
     Visits,
     check_turns,
     hops_of,
-    listed,
     node_ids,
     nodes_to_links,
     orient_streets,
 )
+from bayesirl.data.zones import named_zone
+from bayesirl.errors import InputError
 
 log = logging.getLogger(__name__)
 
 PATH_COLUMNS = ("link", "cpath", "path", "node", "nodes")
+# With any of these, a table that also has coordinates is matched already.
+MATCHED = "link", "edge", "cpath", "node", "nodes"
 SEPARATORS = ",;|>[]()'\" \t\n"
 FILLED = "gap_filled"
 
 
-def read_trips(source: Source, network: RoadNetwork, *, fill_gaps: bool = False) -> Trips:
+def read_trips(
+    source: Source,
+    network: RoadNetwork,
+    *,
+    fill_gaps: bool = False,
+    by: str | None = None,
+    timezone: str | None = None,
+    cut_at: str | Sequence[str] = (),
+    scheduler: str | None = None,
+) -> Trips:
     """Read trips on a network. Those that cannot be used are listed in `Trips.rejected`.
 
     Args:
         source: A table `trip,link` or `trip,node`, in driving order unless it has a column of
             sequence numbers or times; or one row per trip with a delimited `path`, `cpath` or
-            `nodes`. Either may have a `driver`, a `departure` and its `seconds`.
+            `nodes`. Either may have a `driver`, a `departure` and its `seconds`. Or GPS fixes.
         network: The network that they were driven on.
         fill_gaps: Join links that do not meet by the shortest path, instead of rejecting the trip.
-            Such links are marked in `Trips.filled`, and no choice at them counts as evidence.
+            Such links are marked in `Trips.filled`, and are never evidence.
+        by: A column that a fit will group the trips by, and which is thus not named as ignored.
+        timezone, cut_at, scheduler: As for `match`.
 
     Raises:
         InputError: If the table itself cannot be read, naming the file, the row and the cause.
     """
-    table, column = _columns(read_table(source, ("trip", "id", *PATH_COLUMNS), "the trips table"))
+    if timezone is not None:
+        named_zone(timezone)
+    if not is_gpx(source):
+        table = read_table(source, ("trip", "id", *PATH_COLUMNS, *EXPECTED), "the trips table")
+        of_links = any(stem(name) in MATCHED for name in table.frame)
+        if of_links or not holds_fixes(table):
+            if cut_at:
+                raise table.error("these are matched trips, and only GPS fixes can be cut")
+            return _of_links(table, network, fill_gaps, by, timezone)
+    fixes = source if is_gpx(source) else table
+    return match(network, fixes, cut_at=cut_at, by=by, timezone=timezone, scheduler=scheduler)
+
+
+def match(
+    network: RoadNetwork,
+    gps: Source | Table,
+    *,
+    cut_at: str | Sequence[str] = (),
+    by: str | None = None,
+    timezone: str | None = None,
+    scheduler: str | None = None,
+) -> Trips:
+    """Match GPS fixes to a network. `Trips.fixes` counts what became of them.
+
+    Args:
+        network: From `read_network`, with coordinates.
+        gps: A table `time,lon,lat` with a `trip`, or with a `driver` whose log is to be cut into
+            trips; a row for each trip with its points as a list or a WKT line; or a GPX file.
+        cut_at: Columns whose changes end a trip. A taxi's meter is known by its name.
+        by: As for `read_trips`.
+        timezone: Of local time, for times in UTC. By default it is that where the network lies.
+        scheduler: The address of a Dask scheduler. By default this machine's cores are used.
+    """
+    from bayesirl.data.gps.match import match_fixes  # Numba is slow to import.
+
+    if not isinstance(network, RoadNetwork):
+        raise InputError(
+            f"`match` takes a network from `read_network`, not {type(network).__name__}"
+        )
+    if timezone is not None:
+        named_zone(timezone)
+    fixes, cuts = read_fixes(gps), [cut_at] if isinstance(cut_at, str) else cut_at
+    with connected(scheduler) as cluster:
+        return match_fixes(fixes, network, cuts, by, timezone, cluster)
+
+
+def _of_links(
+    table: Table, network: RoadNetwork, fill_gaps: bool, by: str | None, timezone: str | None
+) -> Trips:
+    table, column, used = _columns(table, by)
     kind = "node" if column.startswith("node") else "link"
     if kind == "node" and "u" not in network.links:
         raise table.error("trips are given as nodes, but the network's links have no u and v")
@@ -73,7 +141,7 @@ def read_trips(source: Source, network: RoadNetwork, *, fill_gaps: bool = False)
     filled = table.numbers(FILLED)[order] > 0 if marked else False
     visits = Visits(pd.DataFrame(rows | {"tied": tied, "filled": filled}))
 
-    drivers, excluded = _drivers(table, trip, ids)
+    drivers, excluded = drivers_of(table, trip, ids)
     if column != kind:
         excluded |= dict.fromkeys(trip[pd.Index(trip).duplicated()], "several rows have this id")
     empty = np.bincount(owner, (words != "")[codes], len(ids)) == 0
@@ -94,7 +162,12 @@ def read_trips(source: Source, network: RoadNetwork, *, fill_gaps: bool = False)
     usable, starts = np.unique(visits["trip"], return_index=True)
     names, by_trip = ids.tolist(), order if column == kind else np.argsort(trip, kind="stable")
     timing = replace(table, frame=table.frame.filter(trip_times.COLUMNS)).take(by_trip)
-    times = trip_times.trip_times(timing, trip[by_trip])
+    times = trip_times.trip_times(timing, trip[by_trip], network, timezone)
+    quality = None
+    if QUALITY in table:
+        quality = table.numbers(QUALITY, missing=True)[
+            np.unique(trip, return_index=True)[1][usable]
+        ]
     _log_filled(table, visits)
     return Trips(
         network,
@@ -105,6 +178,10 @@ def read_trips(source: Source, network: RoadNetwork, *, fill_gaps: bool = False)
         names,
         _by_trip(visits["filled"], starts) if fill_gaps or marked else None,
         None if times is None else times[usable],
+        quality=quality,
+        columns=other_columns(table, used, np.arange(len(trip)), trip)
+        .take(usable)
+        .reset_index(drop=True),
     )
 
 
@@ -113,16 +190,18 @@ def _by_trip(values: np.ndarray, starts: np.ndarray) -> list[np.ndarray]:
     return [values[start:end] for start, end in pairwise([*starts.tolist(), len(values)])]
 
 
-def _columns(table: Table) -> tuple[Table, str]:
-    """The table with its columns under their usual names, and the one that holds the paths."""
+def _columns(table: Table, by: str | None) -> tuple[Table, str, list[str]]:
+    """The table under its columns' usual names, the one that holds the paths, and all it reads."""
     if not any(name in table for name in PATH_COLUMNS):
         table = table.recognise(link=["edge"], node=[])
     column = table.find(*PATH_COLUMNS)
     by_step = column in ("link", "node")
     table = table.recognise("driver", trip=[] if by_step else ["id"])
-    used = [table.find("trip"), column, "driver", *trip_times.COLUMNS]
-    table.log_ignored([*used, *SEQUENCE, FILLED] if by_step else used)
-    return table, column
+    used = [table.find("trip"), column, "driver", QUALITY, *trip_times.COLUMNS]
+    used += [*SEQUENCE, FILLED] * by_step
+    grouping = by and column_for(by, list(table.frame))
+    table.log_ignored([*used, METER_OFF, *filter(None, [grouping])])
+    return table, column, used
 
 
 def _log_filled(table: Table, visits: Visits) -> None:
@@ -203,24 +282,12 @@ def _driving_order(
     return order, same & numbered & (np.diff(at[order], prepend=0) != 0)
 
 
-def _drivers(table: Table, trip: np.ndarray, ids: pd.Index) -> tuple[Any, dict[int, str]]:
-    """Each trip's driver if any is named, and the reason against each trip with several."""
-    if "driver" not in table:
-        return None, {}
-    named = pd.DataFrame({"trip": trip, "driver": table.ids("driver", blank=True)})
-    named = named[named["driver"] != ""].drop_duplicates()
-    # Unnamed drivers are not all one person.
-    drivers = ("(unknown, trip " + ids + ")").to_numpy(copy=True)
-    drivers[named["trip"]] = named["driver"].to_numpy()
-    shared = named[named.duplicated("trip", keep=False)].groupby("trip")["driver"]
-    reasons = {code: f"more than one driver: {listed(names)}" for code, names in shared}
-    return drivers if len(named) else None, reasons
-
-
-def on_network(trips: Trips | Source, network: RoadNetwork, fill_gaps: bool) -> Trips:
-    """Trips as positions in this network, whichever network they were first read for."""
+def on_network(
+    trips: Trips | Source, network: RoadNetwork, fill_gaps: bool, **options: Any
+) -> Trips:
+    """Trips as positions in this network. The `options` of `read_trips` apply to a file."""
     if not isinstance(trips, Trips):
-        return read_trips(trips, network, fill_gaps=fill_gaps)
+        return read_trips(trips, network, fill_gaps=fill_gaps, **options)
     return trips if trips.network is network else _moved(trips, network, fill_gaps)
 
 
@@ -236,4 +303,6 @@ def _moved(trips: Trips, network: RoadNetwork, fill_gaps: bool) -> Trips:
         return replace(trips, network=network, paths=np.split(links, ends[:-1]))
     read = read_trips(trips.to_frame(), network, fill_gaps=fill_gaps)
     order = trips.input_order or [*trips.ids, *trips.rejected]
-    return replace(read, rejected=trips.rejected | read.rejected, input_order=order)
+    return replace(
+        read, rejected=trips.rejected | read.rejected, input_order=order, fixes=trips.fixes
+    )

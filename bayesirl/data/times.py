@@ -1,7 +1,7 @@
 """Read a column of dates and times, however they are written."""
 
 import re
-from datetime import datetime
+from datetime import datetime, timedelta, timezone, tzinfo
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,13 @@ def readings(table: Table, column: str, trip: np.ndarray) -> list[np.ndarray]:
         return [times[0] + DAY * (latest - times[0] > DAY / 2)]
     table.refuse(undated, column, "has no date, though other rows have")
     return times
+
+
+def written_zone(text: str) -> tzinfo | None:
+    """That of a time which states its offset from UTC."""
+    offsets = []
+    parser.parse(text, tzinfos=lambda _, seconds: offsets.append(seconds))
+    return timezone(timedelta(seconds=offsets[0])) if offsets and offsets[0] is not None else None
 
 
 def _number(text: pd.Series) -> np.ndarray:

@@ -2,25 +2,30 @@
 
 import logging
 from dataclasses import replace
+from datetime import UTC
 
 import numpy as np
 import pandas as pd
 
+from bayesirl.data.network import RoadNetwork
 from bayesirl.data.ordering import TIME
 from bayesirl.data.tables import Table
-from bayesirl.data.times import UNIX_EPOCH, readings
+from bayesirl.data.times import DAY, UNIX_EPOCH, readings, written_zone
+from bayesirl.data.zones import local_zone, on_the_clock
 from bayesirl.errors import InputError
 
 log = logging.getLogger(__name__)
 
 DURATION = "seconds", "duration"
 COLUMNS = *DURATION, "departure", "arrival", *TIME
-# A number this large is a Unix time in seconds, and one a thousand times as large in milliseconds.
-LEAST_UNIX = 1e8
+# A number in this range is a Unix time in seconds. Larger ones are in ms, µs or ns.
+LEAST_UNIX, MOST_UNIX = 1e8, 5e9
 
 
-def trip_times(table: Table, trip: np.ndarray) -> np.ndarray | None:
-    """[trips, 2], each one's departure and duration in seconds, or NaN; None without durations.
+def trip_times(
+    table: Table, trip: np.ndarray, network: RoadNetwork, timezone: str | None
+) -> np.ndarray | None:
+    """[trips, 2], each one's departure and duration in seconds, or NaN; None without either.
 
     Args:
         table: With its rows in driving order.
@@ -40,30 +45,62 @@ def trip_times(table: Table, trip: np.ndarray) -> np.ndarray | None:
             for name in ("departure", "arrival")
         )
         if begins:
-            found[:, 0] = _clock(table.take(first), begins)
+            found[:, 0] = clock_seconds(table.take(first), begins)
         if durations := [column for column in DURATION if column in table]:
             found[:, 1] = _total(_seconds(table, durations[0]), first, last)
         elif begins == ends != "" and np.isnan(found[:, 0]).all():
             found[:, 1] = _total(table.try_numbers(ends)[0], first, last, constant=False)
         elif begins and ends:
-            found[:, 1] = _clock(table.take(last), ends) - found[:, 0]
+            found[:, 1] = clock_seconds(table.take(last), ends) - found[:, 0]
+        if begins:
+            found[:, 0] = local_clock(found[:, 0], table, begins, network, timezone)
     except InputError as error:
         log.warning("%s. The trips' times are not used", error)
         return None
     found[~(found[:, 1] > 0), 1] = np.nan
-    return found if np.isfinite(found[:, 1]).any() else None
+    return found if np.isfinite(found).any() else None
 
 
-def _clock(table: Table, column: str) -> np.ndarray:
-    """As `readings`, with NaN for a blank or for a number that is no Unix time."""
-    numbers, is_text = table.try_numbers(column)
-    unix = np.where(numbers > 1000 * LEAST_UNIX, numbers / 1000, numbers)
+def clock_seconds(
+    table: Table, column: str, trip: np.ndarray | None = None, relative: bool = False
+) -> np.ndarray:
+    """As `readings`, with NaN for a blank. A number that is no Unix time is NaN too, unless it may
+    be `relative` to some start."""
+    if table.frame[column].dtype.kind in "mM":
+        numbers, is_text = np.full(len(table), np.nan), table.frame[column].notna().to_numpy()
+    else:
+        numbers, is_text = table.try_numbers(column)
+    thousands = (np.log10(np.fmax(numbers, LEAST_UNIX) / LEAST_UNIX) // 3).clip(0, 3)
+    unix = numbers / 1000**thousands
+    table.refuse(unix > MOST_UNIX, column, "is no Unix time; write times like 2024-01-31 08:15:00")
     found = np.where(unix > LEAST_UNIX, unix + UNIX_EPOCH, np.nan)
-    if column not in TIME and (numbers <= LEAST_UNIX).any():
+    if relative and not (unix > LEAST_UNIX).any():
+        found = numbers - np.nanmax(numbers, initial=0) - 2 * DAY
+    elif column not in TIME and (numbers <= LEAST_UNIX).any():
         log.warning("%s: numbers in %r that are no Unix times are not used", table.name, column)
     if is_text.any():
-        found[is_text] = readings(table.take(is_text), column, np.arange(is_text.sum()))[0]
+        owner = np.arange(len(table)) if trip is None else trip
+        # If the day or the month may come first, the dates lie closer together read rightly.
+        found[is_text] = min(readings(table.take(is_text), column, owner[is_text]), key=np.ptp)
     return found
+
+
+def local_clock(
+    seconds: np.ndarray, table: Table, column: str, network: RoadNetwork, timezone: str | None
+) -> np.ndarray:
+    """Some of a column's `clock_seconds` by the local clock, or NaN where they are relative."""
+    seconds = np.where(seconds < -DAY, np.nan, seconds)
+    if np.isnan(seconds).all():
+        return seconds
+    cells = table.frame[column]
+    first = table.take(np.flatnonzero(cells.notna() & (cells != ""))[:1])
+    if cells.dtype.kind in "mM":
+        written = cells.dt.tz if cells.dtype.kind == "M" else None
+    else:
+        written = written_zone(first.text(column)[0]) if first.try_numbers(column)[1][0] else UTC
+    if written is None:
+        return seconds
+    return on_the_clock(seconds, local_zone(network, timezone, written))
 
 
 def _seconds(table: Table, column: str) -> np.ndarray:

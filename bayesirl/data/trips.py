@@ -11,6 +11,8 @@ from bayesirl.data.terms import labelled, term_table
 from bayesirl.data.times import UNIX_EPOCH
 from bayesirl.errors import InputError
 
+QUALITY = "match_quality"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trips:
@@ -24,9 +26,13 @@ class Trips:
         rejected: Why each other trip of the input could not be used, by id.
         input_order: Every id of the input, rejected or not, if that differs from `ids`.
         filled: Which links of each path were not recorded but put into a gap, if any could be.
-        times: [trips, 2], each one's departure in seconds from the start of 1904, and its duration.
-            Either may be NaN.
+        times: [trips, 2], each one's departure by the local clock, in seconds from the start of
+            1904, and its duration. Either may be NaN.
         bad: 1 for each trip that is known to be bad, 0 for one known to be good, and else NaN.
+        groups: Each one's group, if costs are to differ by group.
+        quality: From 0 to 1, how well each was matched to its GPS fixes.
+        fixes: How many of those fixes were used, and how many were not, by the reason.
+        columns: The input's other columns, as text for each trip: NaN where it changed on the way.
     """
 
     network: RoadNetwork
@@ -38,6 +44,10 @@ class Trips:
     filled: Sequence[np.ndarray] | None = None
     times: np.ndarray | None = None
     bad: np.ndarray | None = None
+    groups: pd.Categorical | None = None
+    quality: np.ndarray | None = None
+    fixes: dict[str, int] | None = None
+    columns: pd.DataFrame | None = None
 
     def __repr__(self) -> str:
         return f"Trips({len(self)} usable, {len(self.rejected)} rejected)"
@@ -61,6 +71,12 @@ class Trips:
         observed = ~(filled | np.roll(filled, -1))
         observed[sizes.cumsum() - 1] = True
         return observed
+
+    @property
+    def members(self) -> dict[int, np.ndarray]:
+        """The positions of each group's trips, by its code. Those in no group are under −1."""
+        code = np.full(len(self), -1) if self.groups is None else self.groups.codes
+        return {int(one): np.flatnonzero(code == one) for one in np.unique(code)}
 
     @property
     def terms(self) -> pd.DataFrame:
@@ -93,10 +109,15 @@ class Trips:
             filled=None if self.filled is None else [self.filled[i] for i in positions],
             times=None if self.times is None else self.times[positions],
             bad=None if self.bad is None else self.bad[positions],
+            groups=None if self.groups is None else self.groups.take(positions),
+            quality=None if self.quality is None else self.quality[positions],
+            columns=None
+            if self.columns is None
+            else self.columns.take(positions).reset_index(drop=True),
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """The table `trip,link[,driver][,gap_filled][,departure,seconds]`, one row per link."""
+        """The table `trip,link`, one row per link, with whatever else is known of the trips."""
         sizes = [len(path) for path in self.paths]
         links = self.network.links.index[np.concatenate([np.empty(0, int), *self.paths])]
         table = pd.DataFrame({"trip": np.repeat(self.ids, sizes), "link": links})
@@ -111,4 +132,9 @@ class Trips:
                 "departure",
                 pd.to_datetime(departure - UNIX_EPOCH, unit="s"),
             )
+        if self.quality is not None:
+            table[QUALITY] = self.quality.repeat(sizes)
+        for name, values in () if self.columns is None else self.columns.items():
+            if name not in table:
+                table[name] = values.array.repeat(sizes)
         return table

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
-from bayesirl.errors import CellError, InputError, import_extra
+from bayesirl.cluster import connected
+from bayesirl.errors import CellError, InputError
 from bayesirl.progress import progress
 from bayesirl.workers import LocalWorkers
 
@@ -84,13 +85,8 @@ def _executor(scheduler: str | None, workers: int | None) -> Iterator[Executor]:
         with LocalWorkers(workers) as pool:
             yield pool
         return
-    distributed = import_extra("distributed", "dask", "a scheduler")
-    try:
-        client = distributed.Client(scheduler, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
-    with client:
-        yield client.get_executor(pure=False)
+    with connected(scheduler) as cluster:
+        yield cluster.client.get_executor(pure=False)  # type: ignore[union-attr]
 
 
 def _work(work: Callable[..., Any], *needs: bytes) -> bytes:

@@ -10,12 +10,16 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import xarray as xr
 
+from bayesirl.cluster import Cluster, connected
+from bayesirl.data.cells import column_name
+from bayesirl.data.groups import grouped
 from bayesirl.data.labels import Labels, with_labels
 from bayesirl.data.mdp import Demonstrations
 from bayesirl.data.network import RoadNetwork
 from bayesirl.data.read_network import read_network
 from bayesirl.data.read_trips import on_network
 from bayesirl.data.tables import Source
+from bayesirl.data.trip_columns import METERS, fit_for_learning
 from bayesirl.data.trips import Trips
 from bayesirl.errors import InputError, check_beta, check_choice, check_sampling
 from bayesirl.fitting.fit import fit_call
@@ -66,13 +70,16 @@ def fit_routes(
     labels: Labels | None = None,
     draws: int | None = None,
     fill_gaps: bool = False,
+    by: str | None = None,
+    keep_vacant: bool = False,
+    scheduler: str | None = None,
     seed: int = 0,
 ) -> RouteRun:
     """Learn road costs from trips, and how far to trust each trip.
 
     Args:
         network: From `read_network`, or anything that it reads.
-        trips: From `read_trips`, or anything that it reads.
+        trips: From `read_trips`, or anything that it reads, GPS fixes too.
         model: The mixture of behaviours, RBIRL, one of its baselines, or a NumPyro model of a
             `Problem` and its actions. By default it is the mixture, or RBIRL if any option is
             given that only RBIRL has: EM, `preset`, `per`, `beta`, `FeatureCosts` or `LinkCosts`.
@@ -86,6 +93,10 @@ def fit_routes(
         draws: How many posterior draws to keep: 1,000, or fewer on a large network. NUTS takes more
             if its diagnostics need them.
         fill_gaps: Whether to join links that do not meet by the shortest path.
+        by: For the mixture, a column of the trips whose groups have costs of their own; or
+            `period`, for periods of the day and week.
+        keep_vacant: Whether to fit the trips that a taxi made with its meter off.
+        scheduler: The address of a Dask scheduler, for matching and the mixture's likelihood.
         seed: The same seed gives the same run.
 
     Raises:
@@ -93,8 +104,15 @@ def fit_routes(
             `converged` and in its files.
     """
     network = network if isinstance(network, RoadNetwork) else read_network(network)
-    trips = on_network(trips, network, fill_gaps)
+    trips = on_network(trips, network, fill_gaps, by=by, scheduler=scheduler)
     trips.check_usable()
+    # Grouping by the meter asks about the trips on both sides of it.
+    trips = fit_for_learning(trips, keep_vacant or (by is not None and column_name(by) in METERS))
+    if not len(trips) and trips.rejected:
+        raise InputError(
+            f"no trip is left to fit: {', or '.join(sorted(set(trips.rejected.values()))[:2])}"
+        )
+    trips = trips if by is None else grouped(trips, by)
     if left_out := len(trips.rejected):
         log.warning(
             "%d of %d trips were left out; rejected.csv says why", left_out, left_out + len(trips)
@@ -111,13 +129,19 @@ def fit_routes(
         rewards = rewards or AdditiveCosts()
     elif not callable(model) and (labels is not None or type(rewards) is AdditiveCosts):
         raise InputError("`labels` and `AdditiveCosts` are for the mixture, which is the default")
+    elif not callable(model) and (by is not None or scheduler is not None):
+        raise InputError("`by` and `scheduler` are for the mixture, which is the default")
     rewards = LinkCosts() if preset and rewards is None else rewards
     options = _Options(model, inference, preset, rewards, beta, draws, seed)
     if not callable(model) and (rewards is None or type(rewards) in BUILT_IN):
         # Before the trips are laid out, which can itself be too much.
         kept = Method(inference, draws).draws_for(network.n_links + network.n_turns)  # type: ignore[arg-type]
         check_memory(trips, kept)
-    return _fit(trips, "trip" if per is None else per, options)
+    with connected(scheduler) as cluster:
+        run = _fit(trips, "trip" if per is None else per, options, cluster)
+    if trips.groups is not None:
+        run.info["settings"]["by"] = by or "group"
+    return run
 
 
 @exclusive
@@ -212,8 +236,10 @@ def method_for(settings: dict[str, Any], inference: Any, draws: int | None, seed
     return replace(method, search=lower_scale if settings["learns_scale"] else None)
 
 
-def _fit(trips: Trips | Demonstrations, per: Per, options: _Options) -> Any:
-    problem, model, settings = Problem.of(trips, per), options.model, None
+def _fit(
+    trips: Trips | Demonstrations, per: Per, options: _Options, cluster: Cluster | None = None
+) -> Any:
+    problem, model, settings = Problem.of(trips, per, cluster=cluster), options.model, None
     method = Method(options.inference, options.draws, options.seed)  # type: ignore[arg-type]
     if not callable(model):
         rewards = options.rewards or default_rewards(problem)

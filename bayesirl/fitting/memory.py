@@ -68,8 +68,9 @@ def estimate(
     matrices = 50 * parameters**2 if parameters <= DENSE_LIMIT else 2000 * parameters
     if target and Behaviours in target.sites.kinds.values():
         assert isinstance(trips, Trips)
-        # Two factors of four arrays each, and the costs of the draws that are kept for scoring.
-        matrices += 4 * 8 * LANES * len(Dissection.of(trips.network).tree.upper) * 2
+        factors = 1 + len(trips.members) * (1 + (trips.filled is not None))
+        # Each factor's four arrays, and the costs of the draws that are kept for scoring.
+        matrices += 4 * 8 * LANES * len(Dissection.of(trips.network).tree.upper) * factors
         matrices += 5 * BEHAVIOURS * min(draws, 200) * trips.network.n_turns
     return {
         "fit a sample of the trips, then score them all": 7e8 + 1500 * steps + planning,

@@ -134,7 +134,7 @@ def _trip_run(
 def _mixture_run(
     posterior: Posterior, problem: Problem, tree: xr.DataTree, info: dict[str, Any]
 ) -> Run:
-    target, z, trips = posterior.target, posterior.thinned(SCORING_DRAWS), problem.legs.trips
+    target, z, trips = posterior.target, posterior.thinned(SCORING_DRAWS), problem.records.trips
     (site,) = target.sites.observed
     behaviours: list[Any] = []
 
@@ -157,8 +157,8 @@ def _mixture_run(
     pace = Pace.learned(delay, mixture_scoring.log_odds(chances))
     info["settings"] |= {"per": "trip", "eta": 1.0}
     info |= {"behaviours": [one._asdict() for one in behaviours], "pace": pace._asdict()}
-    reward = draws["reward"].mean(0, float)
-    table = mixture_scoring.trip_table(problem, chances, reward, pace, delay)
+    scorer = mixture_scoring.MixtureScorer(tree["moves"].to_dataset(), tuple(behaviours))
+    table = mixture_scoring.trip_table(problem, chances, scorer, pace, delay)
     return _created(MixtureRun, posterior, problem, tree, table, info)
 
 

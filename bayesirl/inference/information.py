@@ -25,7 +25,7 @@ from bayesirl.inference.curvature import (
     IterativeCurvature,
 )
 from bayesirl.inference.target import Target
-from bayesirl.kernels import bridge, products
+from bayesirl.kernels import products, threads
 from bayesirl.kernels.simd import LANES
 
 # Beyond this many parameters, a dense matrix costs more than conjugate gradients do.
@@ -126,7 +126,7 @@ def _from_root(
     def times_information(rows: np.ndarray) -> np.ndarray:
         if len(rows) == 1 and push is _as_lanes:
             return products.gram_times_one(*arrays, rows[0].astype("f4"))[None]
-        parts = bridge.in_parts(products.gram_times, cuts, *arrays, np.asarray(push(rows)))
+        parts = threads.in_parts(products.gram_times, cuts, *arrays, np.asarray(push(rows)))
         return np.asarray(pull(reduce(operator.iadd, parts)))[: len(rows)]
 
     def noise(rng: np.random.Generator) -> np.ndarray:

@@ -10,6 +10,8 @@ from bayesirl.kernels.simd import LANES
 
 # A site of up to so many numbers is probed one number at a time.
 FEW = 64
+# So is one of up to so many, if nothing quicker works for it.
+BEARABLE = 1000
 # From rows [LANES, parameters] to their products with a Jacobian, [outputs, LANES].
 Times = Callable[[np.ndarray], Any]
 
@@ -40,12 +42,14 @@ def by_sites(times: Times, size: int, sites: Iterable[np.ndarray]) -> sparse.csr
         for i, site in enumerate(group):
             probes[3 * i : 3 * i + 3, site] = np.ones(len(site)), site, np.cos(site)
         moved = np.asarray(times(probes)).T
-        for i in range(len(group)):
+        for i, site in enumerate(group):
             slope, indexed, check = moved[3 * i : 3 * i + 3]
             rows = np.flatnonzero(abs(slope) > 1e-12)
             columns = np.rint(indexed[rows] / slope[rows]).clip(0, size - 1).astype(int)
             part = sparse.csr_array((slope[rows], (rows, columns)), found.shape)
             if not np.allclose(part @ probes[3 * i + 2], check):
-                return None
+                if len(site) > BEARABLE:
+                    return None
+                part = by_columns(times, size, site)
             found += part
     return found

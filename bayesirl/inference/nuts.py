@@ -26,7 +26,7 @@ from bayesirl.inference.curvature import (
 )
 from bayesirl.inference.mass import Spread
 from bayesirl.inference.target import Target
-from bayesirl.kernels import bridge
+from bayesirl.kernels import bridge, threads
 from bayesirl.progress import progress
 
 WARMUP = 60
@@ -136,7 +136,7 @@ class Sampler:
             return _stack(rows)
 
         total = len(self._states) * draws
-        with progress(label, total, "draw") as bar, ThreadPoolExecutor(bridge.cores()) as pool:
+        with progress(label, total, "draw") as bar, ThreadPoolExecutor(threads.cores()) as pool:
             try:
                 found = _stack([*pool.map(advance, range(len(self._states)))])
             finally:

@@ -1,35 +1,12 @@
-"""Calling the kernels from JAX, on every core."""
+"""Calling the kernels from JAX."""
 
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from itertools import pairwise
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(cores() - 1, 1))
-
-
-def in_parts(kernel: Callable[..., Any], cuts: Sequence[int], *args: Any) -> list[Any]:
-    """`kernel(start, stop, *args)` between each two cuts, on as many threads as are free."""
-    parts = [(start, stop, *args) for start, stop in pairwise(cuts)]
-    futures = [_pool().submit(kernel, *part) for part in parts[1:]]
-    results = [kernel(*parts[0])]
-    # Taking back the parts that have not begun keeps parallel chains from waiting on the pool.
-    mine = {i: kernel(*parts[i + 1]) for i in reversed(range(len(futures))) if futures[i].cancel()}
-    return results + [mine[i] if i in mine else job.result() for i, job in enumerate(futures)]
 
 
 def call(

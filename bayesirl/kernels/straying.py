@@ -1,7 +1,7 @@
 """Each path's log-probability under each behaviour, summed over where it strayed; and its gradient.
 
 A trip is first laid out as a sheet with a column for each link that it visits. Its rows are running
-sums of the turns' log-weights, entries of log Z, and two constants. Every way of straying at a
+sums of the turns' log-weights, entries of log Z, and three constants. Every way of straying at a
 visit is then a sum of a few of its cells, which is worked for sixteen visits at a time.
 """
 
@@ -14,8 +14,9 @@ from bayesirl.kernels.caching import kernel
 from bayesirl.kernels.simd import LANES, exp, greatest, if_less, load, splat, store, total
 from bayesirl.kernels.weights import LOG_ZERO
 
-# The sheet's first rows: the log chance that a lapse begins there, and the turns left in the leg.
-ONSET, ROOM, RUNNING = range(3)
+# The sheet's first rows: the log chances that a lapse begins there and that the waypoint is there,
+# and the turns that are recorded before the next gap or the end.
+ONSET, WAYPOINT, ROOM, RUNNING = range(4)
 
 
 class Paths(NamedTuple):
@@ -23,23 +24,20 @@ class Paths(NamedTuple):
 
     Attributes:
         first: [trips + 1], where each one's visits begin.
-        turn, room: [visits], the turn into each, or −1 if a leg begins; and the turns left in it.
-        onset: [visits].
+        turn: [visits], the turn or gap that leads to each, or −1 at the start.
+        constants: [3, visits], the sheet's first rows.
         entry: [visits, n], where to find in log Z the sheet's rows after the running sums.
-        ends: [visits' legs in order, rows of costs], where to find log Z between a leg's ends.
-        first_leg: [trips + 1].
+        ends: [trips, rows of costs], where to find log Z between a trip's ends.
         row: [behaviours], the costs that each ends its trip on.
-        ways: [ways, 2], the behaviour of each, and the least `room` that it needs.
+        ways: [ways, 2], the behaviour of each, and the least `ROOM` that it needs.
         cells: [ways, n, 3], the sheet's row, how many visits ahead, and a sign.
     """
 
     first: ndarray
     turn: ndarray
-    room: ndarray
-    onset: ndarray
+    constants: ndarray
     entry: ndarray
     ends: ndarray
-    first_leg: ndarray
     row: ndarray
     ways: ndarray
     cells: ndarray
@@ -60,12 +58,8 @@ def log_probs(
         _chances(paths, end - begin, sheet, chance, sums)
         for way in range(len(where)):
             where[way, begin:end] = chance[way, : end - begin]
-        leg = paths.first_leg[trip]
-        for visit in range(begin, end):
-            if paths.room[visit] == 0:
-                for behaviour, row in enumerate(paths.row):
-                    sums[behaviour] += sheet[RUNNING + row, visit - begin] - z[paths.ends[leg, row]]
-                leg += 1
+        for behaviour, row in enumerate(paths.row):
+            sums[behaviour] += sheet[RUNNING + row, end - begin - 1] - z[paths.ends[trip, row]]
         out[:, trip] = sums
 
 
@@ -88,13 +82,10 @@ def flows(
                     cell = paths.cells[way, i, 0] * width + paths.cells[way, i, 1] + at
                     store(back, cell, load(back, cell) + each * paths.cells[way, i, 2])
 
-        leg = paths.first_leg[trip + 1]
+        for behaviour, row in enumerate(paths.row):
+            back[RUNNING + row, end - begin - 1] += flow[behaviour, trip]
+            z_flow[paths.ends[trip, row]] -= flow[behaviour, trip]
         for at in range(end - begin - 1, -1, -1):
-            if paths.room[begin + at] == 0:
-                leg -= 1
-                for behaviour, row in enumerate(paths.row):
-                    back[RUNNING + row, at] += flow[behaviour, trip]
-                    z_flow[paths.ends[leg, row]] -= flow[behaviour, trip]
             turn = paths.turn[begin + at]
             if turn >= 0:
                 for row in range(rows):
@@ -120,9 +111,10 @@ def _scratch(paths: Paths, weight: ndarray) -> Any:
 def _lay_out(paths: Paths, begin: int, end: int, weight: ndarray, z: ndarray, out: ndarray) -> None:
     size, rows = np.uint64(end - begin), weight.shape[1]
     turn, entry = paths.turn[begin:end], paths.entry[begin:end]
-    onset, room = paths.onset[begin:end], paths.room[begin:end]
-    for at in range(size):
-        out[ONSET, at], out[ROOM, at] = onset[at], room[at]
+    for row in range(RUNNING):
+        line, given = out[row], paths.constants[row, begin:end]
+        for at in range(size):
+            line[at] = given[at]
     for row in range(rows):
         running, line = 0.0, out[RUNNING + row]
         for at in range(size):

@@ -1,14 +1,14 @@
-"""Paths drawn from a mixture of behaviours: as new trips, and to measure its information."""
+"""The weights of turns under a mixture of behaviours, and new trips drawn by them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import sparse, special
 
-from bayesirl.models.path_likelihood import LAPSES, ONSET, Behaviour, PathLikelihood
+from bayesirl.models.path_likelihood import LAPSES, ONSET, Behaviour, shifted_rows
 from bayesirl.planning.factors import draw_paths
 from bayesirl.planning.problem import Problem
 from bayesirl.planning.walks import cut_at
@@ -16,8 +16,6 @@ from bayesirl.planning.walks import cut_at
 # The weights out of a link, whose sum is r, are divided by (1 + r^KNEE)^(1/KNEE) and by a hair
 # more, so that no cycle is free and Z is always finite. It changes little while r is under 0.7.
 KNEE, HAIR = 8, 1e-3
-# Pairs of paths that measure the information: so many for each trip, within these limits.
-PAIRS, FEWEST_PAIRS = 3, 8000
 
 
 def log_weights(network: Any, costs: Array) -> Array:
@@ -33,6 +31,51 @@ def each_exit(network: Any, log_weight: Array) -> Array:
     return log_weight - jnp.log(total[network.from_link])
 
 
+def tables_of(
+    network: Any,
+    behaviours: tuple[Behaviour, ...],
+    costs: Array,
+    shift: Array,
+    groups: Sequence[int],
+) -> Array:
+    """[groups, rows + lapses, turns], a table for `PathLikelihood` for each of these codes."""
+
+    def table(costs: Array) -> Array:
+        weights = log_weights(network, costs)
+        lapses = (one.lapse for one in behaviours if one.lapse is not None)
+        return jnp.vstack([weights, *(each_exit(network, weights[row]) for row in lapses)])
+
+    if not len(shift):
+        return jnp.stack([table(costs)] * len(groups))
+    shift = jnp.pad(shift, ((0, 1), (0, 0)))[np.array(groups), None]
+    return jax.lax.map(table, costs + shifted_rows(behaviours, len(costs))[:, None] * shift)
+
+
+def draw_trips(
+    network: Any,
+    behaviours: tuple[Behaviour, ...],
+    log_weight: np.ndarray,
+    log_share: np.ndarray,
+    ends: np.ndarray,
+    most: int,
+    rng: np.random.Generator,
+) -> tuple[list[Any], np.ndarray]:
+    """The turns of a trip between each of the `ends` [2, trips], and its behaviour.
+
+    A behaviour can fail, as when its waypoint cannot be reached. The trip is then drawn afresh.
+    """
+    left = np.arange(ends.shape[1])
+    found, which = [None] * len(left), np.zeros(len(left), np.int32)
+    while len(left):
+        which[left] = (log_share + rng.gumbel(size=(len(left), len(log_share)))).argmax(1)
+        chosen = [behaviours[i] for i in which[left]]
+        drawn: list[Any] = attempts(network, chosen, log_weight, *ends[:, left], most, rng)
+        for trip, turns in zip(left.tolist(), drawn, strict=True):
+            found[trip] = turns
+        left = left[[turns is None for turns in drawn]]
+    return found, which
+
+
 def new_trips(
     problem: Problem,
     behaviours: tuple[Behaviour, ...],
@@ -42,28 +85,27 @@ def new_trips(
 ) -> tuple[np.ndarray, ...]:
     """A trip between the ends of each of a problem's, as the fields of `Walks`; and its behaviour.
 
-    A behaviour can fail, as when its waypoint cannot be reached. The trip is then drawn afresh.
+    `log_weight` is [groups that have members, rows, turns].
     """
     rng, size, room = np.random.default_rng(seed), problem.n_trips, cut_at(problem)
-    network, paths = problem.legs.trips.network, problem.legs.trips.paths
-    ends, left = np.array([(path[0], path[-1]) for path in paths]), np.arange(size)
+    network, ends = problem.records.trips.network, problem.records.ends
     moves, which = np.full((size, room), -1, np.int32), np.zeros(size, np.int32)
     usable = np.isfinite(log_weight).all() and np.isfinite(log_share).all()
-    while usable and len(left):
-        which[left] = (log_share + rng.gumbel(size=(len(left), len(log_share)))).argmax(1)
-        chosen = [behaviours[i] for i in which[left]]
-        drawn = _attempts(network, chosen, log_weight, ends[left, 0], ends[left, 1], room, rng)
-        for trip, turns in zip(left, drawn, strict=True):
-            if turns is not None:
-                moves[trip, : len(turns) + 1] = np.append(turns, network.n_turns)[:room]
-        left = left[[turns is None for turns in drawn]]
+    for own, weight in (
+        zip(problem.records.members.values(), log_weight, strict=True) if usable else ()
+    ):
+        drawn, which[own] = draw_trips(
+            network, behaviours, weight, log_share, ends[:, own], room, rng
+        )
+        for trip, turns in zip(own, drawn, strict=True):
+            moves[trip, : len(turns) + 1] = np.append(turns, network.n_turns)[:room]
     steps = (moves >= 0).sum(1) if usable else np.full(size, -1)
     ended = moves.max(1) == network.n_turns
-    place = np.where(ended, ends[:, 1], network.to_link.take(moves[:, -1], mode="clip"))
+    place = np.where(ended, ends[1], network.to_link.take(moves[:, -1], mode="clip"))
     return moves, steps.astype(np.int32), place.astype(np.int32), ended, which
 
 
-def _attempts(
+def attempts(
     network: Any,
     behaviours: list[Behaviour],
     log_weight: np.ndarray,
@@ -109,68 +151,3 @@ def _with_lapse(
             return None
         turns.append(exits[np.argmax(log_weight[exits] + rng.gumbel(size=len(exits)))])
     return np.array(turns)
-
-
-def information(
-    likelihood: PathLikelihood,
-    ruled_out: np.ndarray,
-    table: np.ndarray,
-    log_share: np.ndarray,
-    weight: np.ndarray,
-) -> sparse.csr_array:
-    """S, where SᵀS is the information about the costs and then the log shares.
-
-    It takes each trip's behaviour as known. That about the costs is the covariance of how often a
-    path takes each turn, which is half the mean square of the difference between two paths.
-
-    Args:
-        table: As the `likelihood` takes it.
-        weight: [trips], how much each counts.
-    """
-    legs, behaviours, log_weight = likelihood.legs, likelihood.behaviours, table[: likelihood.rows]
-    network, (log_probs, waypoint) = legs.trips.network, likelihood.on_host(table)
-    if not np.isfinite(log_probs).all():
-        raise FloatingPointError("the behaviours have no finite likelihood")
-    chance = special.softmax(log_probs + log_share[:, None] + ruled_out, 0)
-    each = min(len(legs.trips) / FEWEST_PAIRS, 1 / PAIRS)
-    asked, waypoints, rng = [], iter(waypoint), np.random.default_rng(0)
-    for one, share in zip(behaviours, chance * weight / each, strict=True):
-        if one.waypoint is None:
-            parts = [(one.costs, *legs.ends[:, _resampled(share[legs.trip], rng)])]
-        else:
-            visit = _resampled(share[legs.trip[legs.leg]] * next(waypoints), rng)
-            (start, end), via = legs.ends[:, legs.leg[visit]], legs.link[visit]
-            parts = [(one.waypoint, start, via), (one.costs, via, end)]
-        asked += [np.column_stack(np.broadcast_arrays(*part)) for part in parts]
-    paths = np.concatenate(asked).repeat(2, 0)
-    most = 20 * int(np.bincount(legs.leg).max())
-    turns, sizes = draw_paths(network, log_weight, paths, most, 0)
-    columns = turns + np.repeat(paths[:, 0] * network.n_turns, sizes)
-    signs = np.repeat(np.resize([1, -1], len(paths)) * (each / 2) ** 0.5, sizes)
-    first = np.append(0, sizes.cumsum()[1::2])
-    differences = sparse.csr_array((signs, columns, first), (len(first) - 1, log_weight.size))
-    on_costs = differences @ _slopes(network, log_weight)
-    on_costs.data[abs(on_costs.data) < 1e-9] = 0
-    on_costs.eliminate_zeros()
-    share = np.exp(log_share)
-    on_shares = sparse.csr_array(
-        np.sqrt(weight.sum() * share)[:, None] * (np.eye(len(share)) - share)
-    )
-    used = np.diff(on_costs.indptr) > 0
-    return sparse.block_diag([on_costs[used], on_shares], "csr")
-
-
-def _resampled(expected: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Positions, each as often as `expected` but for rounding at random."""
-    return np.repeat(np.arange(len(expected)), (expected + rng.random(len(expected))).astype(int))
-
-
-def _slopes(network: Any, log_weight: np.ndarray) -> sparse.csr_array:
-    """∂`log_weights`/∂(−costs), flat. A dearer turn leaves more weight to its link's others."""
-    weight, turn = np.exp(log_weight + HAIR).ravel(), np.arange(log_weight.size)
-    link = (network.from_link + network.n_links * np.arange(len(log_weight))[:, None]).ravel()
-    total = np.bincount(link, weight)[link]
-    felt = total**KNEE > 0.1
-    shape = link[-1] + 1, len(turn)
-    out = sparse.csr_array((np.ones(felt.sum()), (link[felt], turn[felt])), shape)
-    return sparse.eye_array(len(turn)) - out.T @ (out * (weight * total ** (KNEE - 1))).tocsr()

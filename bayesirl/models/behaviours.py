@@ -15,12 +15,13 @@ from jax.typing import ArrayLike
 
 from bayesirl.errors import InputError
 from bayesirl.models import behaviour_paths
-from bayesirl.models.behaviour_paths import each_exit, log_weights
-from bayesirl.models.path_likelihood import NEVER, Behaviour, PathLikelihood
+from bayesirl.models.behaviour_paths import tables_of
+from bayesirl.models.path_information import information
+from bayesirl.models.path_likelihood import DIRECT, NEVER, WANDER, Behaviour
+from bayesirl.models.split_likelihood import SplitLikelihood
 from bayesirl.planning.problem import Problem
 from bayesirl.planning.walks import Walks, cut_at, extent
 
-DIRECT, WANDER = "direct", "wander"
 # The search begins by taking trips as direct or as wandering beyond these ratios to the shortest.
 SHORT, LONG = 1.3, 3.0
 
@@ -39,10 +40,12 @@ class Behaviours(dist.Distribution):
         costs: [rows, turns], of any sign. Routes are planned on the first row.
         log_share: [behaviours], up to a constant.
         behaviours: Those that are not named `direct` are anomalous.
+        shift: [groups, turns], what each of the trips' `groups` adds to every row of the costs,
+            but for rows by which a behaviour wanders.
     """
 
     support = dist.constraints.independent(dist.constraints.nonnegative_integer, 1)
-    pytree_data_fields = ("costs", "log_share", "weight", "guidance")
+    pytree_data_fields = ("costs", "log_share", "shift", "weight", "guidance")
     pytree_aux_fields = ("problem", "behaviours")
     term_dim = source_dim = "trip"
     smooth = True
@@ -54,26 +57,27 @@ class Behaviours(dist.Distribution):
         costs: Array,
         log_share: Array,
         behaviours: tuple[Behaviour, ...],
+        shift: Array | None = None,
     ) -> None:
         self.problem, self.behaviours = problem, tuple(behaviours)
         self.costs, self.log_share = jnp.asarray(costs, float), jax.nn.log_softmax(log_share)
+        self.shift = self.costs[:0] if shift is None else jnp.asarray(shift, float)
         self.weight: Array | None = None
         self.guidance: ArrayLike | None = None
         super().__init__(event_shape=problem.actions.shape, validate_args=False)
 
     @property
-    def _likelihood(self) -> PathLikelihood:
-        return PathLikelihood.of(self.problem.legs, self.behaviours, len(self.costs))
+    def _likelihood(self) -> SplitLikelihood:
+        return SplitLikelihood.of(self.problem.records, self.behaviours, len(self.costs))
 
-    def _table(self) -> Array:
-        network = self.problem.env
-        weights = log_weights(network, self.costs)
-        lapses = (one.lapse for one in self.behaviours if one.lapse is not None)
-        return jnp.vstack([weights, *(each_exit(network, weights[row]) for row in lapses)])
+    def tables(self) -> Array:
+        """As its likelihood takes them."""
+        groups = list(self.problem.records.members)
+        return tables_of(self.problem.env, self.behaviours, self.costs, self.shift, groups)
 
     def joint(self) -> Array:
         """[behaviours, trips], the log of each one's share times the path's probability."""
-        return self._likelihood(self._table()) + self.log_share[:, None]
+        return self._likelihood(self.tables()) + self.log_share[:, None]
 
     def guided(self, amount: ArrayLike) -> Self:
         """Unguided, the search can take honest trips for wandering, and long walks for direct."""
@@ -84,12 +88,12 @@ class Behaviours(dist.Distribution):
     @property
     def _ruled_out(self) -> ArrayLike:
         """[behaviours, trips], `NEVER` for those that a label contradicts, or a trip's length."""
-        legs, names = self.problem.legs, np.array([[one.name] for one in self.behaviours])
-        bad = np.nan if legs.trips.bad is None else legs.trips.bad
+        records, names = self.problem.records, np.array([[one.name] for one in self.behaviours])
+        bad = np.nan if records.trips.bad is None else records.trips.bad
         labelled = NEVER * (bad == (names == DIRECT))
         if self.guidance is None or not {DIRECT, WANDER} <= set(names.flat):
             return labelled
-        ratio = np.where(np.isnan(bad), legs.length_ratio, np.nan)
+        ratio = np.where(np.isnan(bad), records.length_ratio, np.nan)
         unlikely = (ratio < SHORT) & (names != DIRECT) | (ratio > LONG) & (names != WANDER)
         return labelled + self.guidance * NEVER * unlikely
 
@@ -131,7 +135,7 @@ class Behaviours(dist.Distribution):
             arrays = weights.astype(float), log_share.astype(float), int(seed)
             return behaviour_paths.new_trips(self.problem, self.behaviours, *arrays)[:-1]
 
-        weights, seed = log_weights(self.problem.env, self.costs), jax.random.bits(key, (), "u4")
+        weights, seed = self.tables()[:, : len(self.costs)], jax.random.bits(key, (), "u4")
         inputs = weights.astype("f4"), self.log_share.astype("f4"), seed
         shapes = tuple(jax.ShapeDtypeStruct(*kind) for kind in kinds)
         found = jax.pure_callback(draw, shapes, *inputs, vmap_method="sequential")
@@ -149,13 +153,13 @@ class Behaviours(dist.Distribution):
 
     @property
     def natural(self) -> Array:
-        return jnp.append(self.costs, self.log_share)
+        return jnp.concatenate([self.costs.ravel(), self.shift.ravel(), self.log_share])
 
     @property
     def scaling(self) -> Array:
-        return jnp.append(self.costs, 0 * self.log_share)
+        return jnp.concatenate([self.costs.ravel(), self.shift.ravel(), 0 * self.log_share])
 
     def information(self, actions: Array) -> Partial:
         weight = jnp.ones(self.problem.n_trips) if self.weight is None else self.weight
-        root = partial(behaviour_paths.information, self._likelihood)
-        return Partial(root, self._ruled_out, self._table(), self.log_share, weight)
+        root = partial(information, self._likelihood, len(self.shift))
+        return Partial(root, self._ruled_out, self.tables(), self.log_share, weight)

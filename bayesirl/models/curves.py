@@ -14,7 +14,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.polynomial import chebyshev
 
-from bayesirl.kernels import bridge, softmax
+from bayesirl.kernels import bridge, softmax, threads
 from bayesirl.planning.problem import Problem
 
 
@@ -73,7 +73,7 @@ def compiled_curves(
         kernel: Any, q: np.ndarray, moves: np.ndarray, actions: np.ndarray, *rest: Any
     ) -> Any:
         fixed = problem.index[0], alpha, q, *moves, problem.chosen(actions)
-        return bridge.in_parts(kernel, planner.cuts, *fixed, *rest)
+        return threads.in_parts(kernel, planner.cuts, *fixed, *rest)
 
     def fill(out: np.ndarray, q: np.ndarray, moves: np.ndarray, actions: np.ndarray) -> None:
         out[:] = 0

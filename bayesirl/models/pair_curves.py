@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesirl.kernels import bridge, pairs
+from bayesirl.kernels import bridge, pairs, threads
 from bayesirl.kernels.simd import LANES
 
 # Fewer pairs than this are not worth loading the kernel for.
@@ -29,7 +29,7 @@ def pair_curves(alpha: np.ndarray, returns: Array, threshold: Array, *votes: Any
 
     def run(kernel: Any, shape: tuple[int, ...], *inputs: Array) -> Array:
         def fill(out: np.ndarray, *arrays: np.ndarray) -> None:
-            out[:] = sum(bridge.in_parts(kernel, cuts, lanes, *arrays))
+            out[:] = sum(threads.in_parts(kernel, cuts, lanes, *arrays))
 
         return bridge.call(fill, [jax.ShapeDtypeStruct(shape, inputs[0].dtype)], *inputs)[0]
 

@@ -10,10 +10,12 @@ import numpy as np
 from jax import Array
 from jax.nn import logsumexp
 
-from bayesirl.kernels import bridge, straying
+from bayesirl.kernels import straying, threads
 from bayesirl.kernels.straying import RUNNING
-from bayesirl.planning.legs import Legs
+from bayesirl.planning.gap_weights import GOES_ON
+from bayesirl.planning.records import Records
 
+DIRECT, WANDER = "direct", "wander"
 # How many turns a lapse may last, each as likely. Honest drivers often make shorter ones.
 LAPSES = 6, 9, 13
 # Half of all lapses begin within this many turns, and the rest have a long tail.
@@ -48,81 +50,113 @@ class Behaviour(NamedTuple):
         return self.costs if self.waypoint is None else self.waypoint
 
 
-class PathLikelihood:
-    """For some trips and behaviours.
+def shifted_rows(behaviours: tuple[Behaviour, ...], rows: int) -> np.ndarray:
+    """[rows], which of them differ by group. Wandering is by habit, whatever the roads cost."""
+    wandering = [one.costs if one.name == WANDER else one.lapse for one in behaviours]
+    return np.array([row not in wandering for row in range(rows)])
 
-    Its argument is a table [rows + lapses, turns]: log M for each row of the costs, and then for
+
+class PathLikelihood:
+    """For some trips that share their costs, and some behaviours.
+
+    Its methods take a table [rows + lapses, turns]: log M for each row of the costs, and then for
     each behaviour that lapses the log-probability of each turn while it does.
+
+    A gap is summed over, and counts as one more kind of turn. A waypoint within a gap is taken to
+    be at one of its two sides, and a lapse is seen only where its turns were recorded.
+
+    Attributes:
+        room: [visits], the turns that are recorded before the next gap or the end.
+        onset, waypoint: [visits], the log chances that a lapse begins and that a waypoint is there.
     """
 
-    def __init__(self, legs: Legs, behaviours: tuple[Behaviour, ...], rows: int) -> None:
-        self.legs, self.behaviours, self.rows = legs, behaviours, rows
+    def __init__(self, records: Records, behaviours: tuple[Behaviour, ...], rows: int) -> None:
+        self.records, self.behaviours, self.rows = records, behaviours, rows
         used = ((one.setting_out, one.costs) for one in behaviours if one.strays)
         self._straying = sorted({row for pair in used for row in pair})
-        self._values = legs.values([row in self._straying for row in range(rows)])
+        self._values = records.values([row in self._straying for row in range(rows)])
+        self._gaps = records.gap_weights(rows)
         self._lapsing = [i for i, one in enumerate(behaviours) if one.lapse is not None]
-        before = np.arange(len(legs.leg)) - np.searchsorted(legs.leg, legs.leg)
-        self._room = np.bincount(legs.leg)[legs.leg] - 1 - before
-        self._onset = np.log(ONSET / (before + ONSET) / (before + ONSET + 1) / len(LAPSES))
 
-    @classmethod
-    def of(cls, legs: Legs, behaviours: tuple[Behaviour, ...], rows: int) -> "PathLikelihood":
-        if (behaviours, rows) not in legs.kept:
-            legs.kept[behaviours, rows] = cls(legs, behaviours, rows)
-        return legs.kept[behaviours, rows]
+        network, trip, skipped = records.trips.network, records.trip, records.skipped
+        self._turn = np.full(len(trip), -1, np.int32)
+        self._turn[records.onto] = records.step
+        run = np.cumsum((self._turn < 0) | (self._turn >= network.n_turns))
+        self.room = np.searchsorted(run, run, "right") - 1 - np.arange(len(run))
+        passed = np.cumsum(skipped + 1)
+        before = passed - passed[np.searchsorted(trip, trip)]
+        self.onset = np.log(ONSET / (before + ONSET) / (before + ONSET + 1) / len(LAPSES))
+        half = np.minimum(skipped, 1 / (1 - GOES_ON)) / 2
+        self.waypoint = np.log((1 + half + np.roll(half, -1)) / network.n_links)
+        # So that the path which fills a gap has its whole weight, and a gap costs a trip nothing.
+        self._refund = -np.log(GOES_ON) * np.bincount(trip, skipped)
 
-    def __call__(self, table: Array) -> Array:
-        """[behaviours, trips]."""
-        if self.legs.compiled:
-            shape = len(self.behaviours), len(self.legs.trips)
-            outputs = [jax.ShapeDtypeStruct(shape, table.dtype)]
-            (found,) = bridge.differentiable(self._fill, self._fill_gradient, outputs, table)
-        else:
-            found = self._plain(table)
-        return found + self._waypoint_prior
-
-    def on_host(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Also [behaviours with a waypoint, visits], the chance that it is at each."""
-        ways = self._paths.ways
-        out = np.empty((len(self.behaviours), len(self.legs.trips)))
-        self._fill(out, table, where := np.empty((len(ways), len(self.legs.link))))
-        return out + self._waypoint_prior, where[ways[:, 1] == 0]
-
-    @property
-    def _waypoint_prior(self) -> np.ndarray:
-        has = np.array([[one.waypoint is not None] for one in self.behaviours])
-        return -np.log(self.legs.trips.network.n_links) * has
-
-    def _plain(self, table: Array) -> Array:
-        legs, values = self.legs, self._values(table[: self.rows])
-        size, count, trip = len(legs.trips), len(legs.trip), legs.trip[legs.leg]
-        steps = jnp.zeros((len(table), len(trip))).at[:, legs.onto].set(table[:, legs.turn])
-        running, found = _within_legs(steps, legs.leg), []
+    def plain(self, table: Array) -> Array:
+        """[behaviours, trips], in JAX alone."""
+        records, values = self.records, self._values(table[: self.rows])
+        size, trip = len(records.trips), records.trip
+        gaps = jnp.pad(self._gaps(table[: self.rows]), ((0, len(self._lapsing)), (0, 0)))
+        steps = jnp.hstack([table, gaps])[:, records.step]
+        steps = jnp.zeros((len(table), len(trip))).at[:, records.onto].set(steps)
+        running, found = _within_trips(steps, trip), []
         for i, (_, row, waypoint, lapse) in enumerate(self.behaviours):
-            ends = values[row][:count]
-            direct = jax.ops.segment_sum(running[row, self._room == 0] - ends, legs.trip, size)
+            ends = values[row][:size]
+            direct = running[row, np.diff(trip, append=-1) != 0] - ends
             if waypoint is not None:
                 # The less that a direct trip uses a link, the better that link explains a detour.
-                there = running[waypoint] - values[waypoint][count : count + len(trip)]
-                onward = ends[legs.leg] - running[row] - values[row][-len(trip) :]
-                direct += _log_sums(there + onward, trip, size)
+                there = running[waypoint] - values[waypoint][size : size + len(trip)]
+                onward = ends[trip] - running[row] - values[row][-len(trip) :]
+                direct += _log_sums(there + onward + self.waypoint, trip, size)
             elif lapse is not None:
                 idle = running[self.rows + self._lapsing.index(i)]
                 gain = idle - running[row] - values[row][-len(trip) :]
-                each = [
-                    jnp.where(self._room >= n, jnp.roll(gain, -n) - gain, NEVER) for n in LAPSES
-                ]
-                direct += _log_sums(logsumexp(jnp.stack(each), 0) + self._onset, trip, size)
+                each = [jnp.where(self.room >= n, jnp.roll(gain, -n) - gain, NEVER) for n in LAPSES]
+                direct += _log_sums(logsumexp(jnp.stack(each), 0) + self.onset, trip, size)
             found.append(direct)
-        return jnp.stack(found)
+        return jnp.stack(found) + self._refund
+
+    def log_probs(self, table: np.ndarray, where: np.ndarray | None = None) -> np.ndarray:
+        """The same, by the kernels."""
+        out = np.empty((len(self.behaviours), len(self.records.trips)))
+        where = np.empty((0, 0)) if where is None else where
+        arguments = self._paths, self.steps(table), self._values.distinct(table[: self.rows])
+        threads.in_parts(straying.log_probs, self._cuts, *arguments, out, where)
+        return out + self._refund
+
+    def gradient(self, table: np.ndarray, flow: np.ndarray) -> np.ndarray:
+        """Of `log_probs` times their `flow`."""
+        weights, turns = table[: self.rows], table.shape[1]
+        arguments = self._paths, self.steps(table), self._values.distinct(weights)
+        parts = threads.in_parts(straying.flows, self._cuts, *arguments, np.ascontiguousarray(flow))
+        by_step, by_entry = (reduce(iadd, each) for each in zip(*parts, strict=True))
+        out = by_step[:turns].T
+        out[: self.rows] += self._values.gradient(weights, by_entry)
+        out[: self.rows] += self._gaps.gradient(weights, by_step[turns:, : self.rows].T)
+        return out
+
+    def with_waypoints(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`log_probs`, and [behaviours with a waypoint, visits], the chance that it is at each."""
+        ways = self._paths.ways
+        found = self.log_probs(table, where := np.empty((len(ways), len(self.records.link))))
+        return found, where[ways[:, 1] == 0]
+
+    def steps(self, table: np.ndarray) -> np.ndarray:
+        """[turns + gaps, rows of the table], the log-weight of each kind of step."""
+        turns = table.shape[1]
+        found = np.zeros((turns + self.records.gaps.shape[1], len(table)))
+        found[:turns], found[turns:, : self.rows] = (
+            table.T,
+            self._gaps.on_host(table[: self.rows]).T,
+        )
+        return found
 
     @cached_property
     def _paths(self) -> straying.Paths:
-        """`_plain`, as sums of the cells of a sheet."""
-        legs, places, count = self.legs, self._values.places, len(self.legs.trip)
-        entry, visits = [np.empty((0, len(legs.leg)), int)], len(legs.leg)
+        """`plain`, as sums of the cells of a sheet."""
+        records, places, size = self.records, self._values.places, len(self.records.trips)
+        entry = [np.empty((0, len(records.trip)), int)]
         for row in self._straying:
-            entry += places[row][legs.leg], places[row][count:].reshape(2, -1)
+            entry += places[row][records.trip], places[row][size:].reshape(2, -1)
         first_entry = RUNNING + self.rows + len(self._lapsing)
         ends, there, onward = (
             {row: first_entry + 3 * i + k for i, row in enumerate(self._straying)} for k in range(3)
@@ -133,7 +167,7 @@ class PathLikelihood:
                 added = [(RUNNING + waypoint, 0, 1), (ends[row], 0, 1)]
                 taken = [(cell, 0, -1) for cell in (there[waypoint], RUNNING + row, onward[row])]
                 ways.append((i, 0))
-                cells.append(added + taken + [(0, 0, 0)] * 2)
+                cells.append([(straying.WAYPOINT, 0, 1), *added, *taken, (0, 0, 0)])
             elif lapse is not None:
                 idle = RUNNING + self.rows + self._lapsing.index(i)
                 gain = (idle, 1), (RUNNING + row, -1), (onward[row], -1)
@@ -141,16 +175,12 @@ class PathLikelihood:
                     change = [c for cell, s in gain for c in ((cell, n, s), (cell, 0, -s))]
                     ways.append((i, n))
                     cells.append([(straying.ONSET, 0, 1), *change])
-        turn, edges = np.full(visits, -1, np.int32), np.arange(len(legs.trips) + 1)
-        turn[legs.onto] = legs.turn
         return straying.Paths(
-            np.searchsorted(legs.trip[legs.leg], edges),
-            turn,
-            self._room.astype(np.int32),
-            self._onset,
+            np.searchsorted(records.trip, np.arange(size + 1)),
+            self._turn,
+            np.stack([self.onset, self.waypoint, self.room]),
             np.ascontiguousarray(np.vstack(entry).T, np.uint32),
-            np.column_stack([place[:count] for place in places]).astype(np.uint32),
-            np.searchsorted(legs.trip, edges),
+            np.column_stack([place[:size] for place in places]).astype(np.uint32),
             np.array([one.costs for one in self.behaviours]),
             np.array(ways, int).reshape(-1, 2),
             np.array(cells, int).reshape(-1, 7, 3),
@@ -158,30 +188,14 @@ class PathLikelihood:
 
     @property
     def _cuts(self) -> list[int]:
-        parts = min(1 + len(self.legs.leg) // VISITS_PER_PART, 4)
-        return np.linspace(0, len(self.legs.trips), parts + 1, dtype=int).tolist()
-
-    def _fill(self, out: np.ndarray, table: np.ndarray, where: np.ndarray | None = None) -> None:
-        z, where = (
-            self._values.distinct(table[: self.rows]),
-            np.empty((0, 0)) if where is None else where,
-        )
-        arguments = self._paths, np.ascontiguousarray(table.T), z, out, where
-        bridge.in_parts(straying.log_probs, self._cuts, *arguments)
-
-    def _fill_gradient(self, out: np.ndarray, table: np.ndarray, flow: np.ndarray) -> None:
-        z = self._values.distinct(table[: self.rows])
-        arguments = self._paths, np.ascontiguousarray(table.T), z, flow
-        parts = bridge.in_parts(straying.flows, self._cuts, *arguments)
-        by_turn, by_entry = (reduce(iadd, each) for each in zip(*parts, strict=True))
-        out[:] = by_turn.T
-        out[: self.rows] += self._values.gradient(table[: self.rows], by_entry)
+        parts = min(1 + len(self.records.trip) // VISITS_PER_PART, 4)
+        return np.linspace(0, len(self.records.trips), parts + 1, dtype=int).tolist()
 
 
-def _within_legs(steps: Array, leg: np.ndarray) -> Array:
-    """Running sums [rows, visits] that begin again with each leg, whose first step is zero."""
-    totals = jax.ops.segment_sum(steps.T, leg, leg[-1] + 1).T
-    return steps.at[:, np.flatnonzero(np.diff(leg)) + 1].set(-totals[:, :-1]).cumsum(1)
+def _within_trips(steps: Array, trip: np.ndarray) -> Array:
+    """Running sums [rows, visits] that begin again with each trip, whose first step is zero."""
+    totals = jax.ops.segment_sum(steps.T, trip, trip[-1] + 1).T
+    return steps.at[:, np.flatnonzero(np.diff(trip)) + 1].set(-totals[:, :-1]).cumsum(1)
 
 
 def _log_sums(terms: Array, owner: np.ndarray, size: int) -> Array:

@@ -107,7 +107,7 @@ class _Effects:
         rate = numpyro.sample("rate", dist.Normal(typical_rate, 2.0))
         rate += _effect("link_weight", "link_feature", link_features(network), 0.7)
         link = network.lengths * rate + numpyro.sample("junction", dist.Normal(0.0, 1.0))
-        return link + _shrunken("link_effect", "link", self.link_sd, _spread(network))
+        return link + _shrunken("link_effect", "link", self.link_sd, link_spread(network))
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class AdditiveCosts(_Effects):
             longer = kinds["u_turn"].to_numpy() * (network.lengths[network.to_link] - 1)
             turn -= longer * numpyro.sample("u_turn_saving", dist.Normal(0.0, 1.0))
         # Dense trips show each junction for itself, and there these terms let bad trips pass.
-        if not len(problem.legs.busy_turns):
+        if not len(problem.records.busy_turns):
             turn += _effect("junction_weight", "junction_term", junction_features(network), 0.5)
         return Moves.of(-link[network.to_link] - turn)
 
@@ -164,7 +164,7 @@ class FeatureCosts(_Effects):
         return Moves(reward, habit, style=reward + softplus(plain))
 
 
-def _spread(network: RoadNetwork) -> np.ndarray:
+def link_spread(network: RoadNetwork) -> np.ndarray:
     """Variance adds up along a link, on top of some for its junction."""
     return np.sqrt(0.25 + 0.75 * network.lengths)
 
@@ -188,7 +188,7 @@ class LinkCosts:
 
     def __call__(self, problem: Problem) -> Moves:
         network = _network(problem)
-        mean, sd = self.typical * network.lengths, self.sd * _spread(network)
+        mean, sd = self.typical * network.lengths, self.sd * link_spread(network)
         cost = softplus(_normal("raw_cost", "link", network.n_links, mean, sd))
         return Moves.of(-_record("cost", "link", cost)[network.to_link])
 

@@ -10,15 +10,22 @@ import numpyro.distributions as dist
 import pandas as pd
 from jax import Array
 from jax.nn import logsumexp, sigmoid
+from numpyro.distributions.constraints import positive
 from scipy import special
 
-from bayesirl.data.features import link_features
+from bayesirl.data.features import length_features, link_features
 from bayesirl.models.behaviour_paths import each_exit
-from bayesirl.models.behaviours import DIRECT, WANDER, Behaviours
-from bayesirl.models.path_likelihood import Behaviour
-from bayesirl.models.rewards import AdditiveCosts, FeatureCosts, RewardPrior, usual_turn_costs
-from bayesirl.planning.legs import Legs
+from bayesirl.models.behaviours import Behaviours
+from bayesirl.models.path_likelihood import DIRECT, WANDER, Behaviour
+from bayesirl.models.rewards import (
+    AdditiveCosts,
+    FeatureCosts,
+    RewardPrior,
+    link_spread,
+    usual_turn_costs,
+)
 from bayesirl.planning.problem import Problem
+from bayesirl.planning.records import Records
 
 # Besides the fully reliable driver there are types whose α is between `LOOSEST` and 1, at about
 # these log-odds of the way. A looser type would take in the bad trips, and so would one with its
@@ -33,6 +40,8 @@ RARE, RARE_SD = -5.0, 1.5
 ERRATIC_SHARE, ERRATIC = 0.01, 0.6
 # A wanderer's cost of going on. With more it would head for its last link, and pass for direct.
 MOST_ENDING = 0.35
+# Where the search begins for the sds of a group's own weights, and of its own links' effects.
+GROUP_WEIGHT_SD, GROUP_EFFECT_SD = 0.2, 0.3
 
 
 def mixture(
@@ -42,13 +51,13 @@ def mixture(
 
     Without `actions` it simulates whole trips, as the turns of each followed by −1s.
     """
-    legs = problem.legs
+    records = problem.records
     if type(rewards) is FeatureCosts:  # Its habits are for what RBIRL's α does not scale.
         rewards = replace(rewards, habits=False)
     reward, habit, style = (rewards or AdditiveCosts())(problem)
     honest = style - reward - habit
-    types = [honest, *_types(legs, honest)]
-    costs = [*types, _detouring(legs.features[0], honest), _wandering(legs), ERRATIC * honest]
+    types = [honest, *_types(records, honest)]
+    costs = [*types, _detouring(records.features[0], honest), _wandering(records), ERRATIC * honest]
     detouring, wandering, erratic = range(len(types), len(costs))
 
     # Each leg of a detour is on the honest costs or on the detours' own, so as not to drag those.
@@ -67,7 +76,7 @@ def mixture(
     numpyro.deterministic("beta", -log_bad / np.log(2) ** 0.5)
     direct = (Behaviour(DIRECT, row) for row in range(len(types)))
     behaviours = *direct, *bad, Behaviour("other", erratic)
-    paths = Behaviours(problem, jnp.stack(costs), log_share, behaviours)
+    paths = Behaviours(problem, jnp.stack(costs), log_share, behaviours, _shift(records))
     numpyro.sample("actions", paths, obs=actions)
 
 
@@ -76,10 +85,10 @@ def _latent(name: str, prior: dist.Distribution) -> Array:
     return numpyro.sample(name, prior, infer={"familiar": True})
 
 
-def _types(legs: Legs, honest: Array) -> list[Array]:
-    if not len(busy := legs.busy_turns):
+def _types(records: Records, honest: Array) -> list[Array]:
+    if not len(busy := records.busy_turns):
         return []
-    network = legs.trips.network
+    network = records.trips.network
     with numpyro.plate("driver_type", len(TYPES)):
         level = sigmoid(_latent("type_level", dist.Normal(TYPES, 1.0)))
         alpha = numpyro.deterministic("type_alpha", LOOSEST + (1 - LOOSEST) * level)
@@ -95,6 +104,28 @@ def _types(legs: Legs, honest: Array) -> list[Array]:
     return list(costs.at[:, busy].add(effect, unique_indices=True))
 
 
+def _shift(records: Records) -> Array | None:
+    """[groups, turns]. Fitted sds pool the groups: where they do not differ, those shrink."""
+    if (groups := records.trips.groups) is None:
+        return None
+
+    def pooled(name: str, plate: str, start: float, relative: np.ndarray) -> Array:
+        sd = numpyro.param(f"{name}_sd", start, constraint=positive, scale_of=name)
+        with numpyro.plate(plate, len(relative)):
+            return numpyro.sample(name, dist.Normal(0.0, sd * relative))
+
+    network, features = records.trips.network, records.features[0].to_numpy()
+    of_links = length_features(network).to_numpy()
+    with numpyro.plate("group", len(groups.categories), dim=-2):
+        weight = pooled("group_weight", "term", GROUP_WEIGHT_SD, np.ones(features.shape[1]))
+        effect = pooled("group_effect", "link", GROUP_EFFECT_SD, link_spread(network))
+        with numpyro.plate("link", network.n_links):
+            numpyro.deterministic(
+                "group_shift", effect + weight[:, : of_links.shape[1]] @ of_links.T
+            )
+    return weight @ features.T + effect[:, network.to_link]
+
+
 def _detouring(features: pd.DataFrame, honest: Array) -> Array:
     """The first two `features` are the length and the junction."""
     mean, sd = np.zeros(features.shape[1]), np.full(features.shape[1], 0.5)
@@ -105,11 +136,11 @@ def _detouring(features: pd.DataFrame, honest: Array) -> Array:
     return features.to_numpy() @ weight + scale * honest
 
 
-def _wandering(legs: Legs) -> Array:
+def _wandering(records: Records) -> Array:
     """A Markov chain of habits, which may end at any link."""
-    kinds, habit = legs.features[1], jnp.zeros(0)
+    kinds, habit = records.features[1], jnp.zeros(0)
     if kinds.size:
         with numpyro.plate("kind", kinds.shape[1]):
             habit = _latent("wander_habit", dist.Normal(-usual_turn_costs(kinds), 0.7))
     ending = MOST_ENDING * sigmoid(_latent("wander_ending", dist.Normal(-0.5, 0.8)))
-    return ending - each_exit(legs.trips.network, kinds.to_numpy() @ habit)
+    return ending - each_exit(records.trips.network, kinds.to_numpy() @ habit)

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from bayesirl.data.network import RoadNetwork
-from bayesirl.kernels import bridge, elimination, sampling
+from bayesirl.kernels import elimination, sampling, threads
 from bayesirl.kernels.elimination import BEHAVIOURS
 from bayesirl.kernels.simd import LANES, aligned
 from bayesirl.kernels.weights import LOG_ZERO
@@ -106,7 +106,7 @@ def draw_paths(
 
     weights = np.exp(log_weight)
     factor(None)  # Before the threads ask for it.
-    turns, sizes = map(np.concatenate, zip(*bridge.in_parts(one, range(len(blocks))), strict=True))
+    turns, sizes = map(np.concatenate, zip(*threads.in_parts(one, range(len(blocks))), strict=True))
     back = np.argsort(order)
     return turns[_spans((sizes.cumsum() - sizes)[back], sizes[back])], sizes[back]
 

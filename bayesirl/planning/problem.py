@@ -9,13 +9,14 @@ import jax
 import numpy as np
 import pandas as pd
 
+from bayesirl.cluster import Cluster
 from bayesirl.data.features import junction_features, link_features, turn_features
 from bayesirl.data.mdp import Demonstrations, TabularMDP
 from bayesirl.data.network import RoadNetwork
 from bayesirl.data.trips import Trips
 from bayesirl.errors import InputError, check_choice
 from bayesirl.kernels import softmax
-from bayesirl.planning.legs import Legs
+from bayesirl.planning.records import Records
 from bayesirl.planning.roads import RoutePlanner
 from bayesirl.planning.tabular import TabularPlanner
 
@@ -35,6 +36,7 @@ class Problem:
         trip_ids: [trips].
         per: What a group is.
         compiled: Whether to use the compiled kernels, or plain JAX.
+        cluster: Where a mixture's likelihood is worked, if not on this machine.
     """
 
     data: Trips | Demonstrations
@@ -45,10 +47,15 @@ class Problem:
     trip_ids: Sequence[str]
     per: Per
     compiled: bool
+    cluster: Cluster | None = None
 
     @classmethod
     def of(
-        cls, trips: Trips | Demonstrations, per: Per = "trip", compiled: bool | None = None
+        cls,
+        trips: Trips | Demonstrations,
+        per: Per = "trip",
+        compiled: bool | None = None,
+        cluster: Cluster | None = None,
     ) -> "Problem":
         """Lay out trips. The kernels are used on a CPU and plain JAX elsewhere, unless told."""
         check_choice("per", per, get_args(Per))
@@ -58,7 +65,7 @@ class Problem:
             raise InputError("reliability per driver needs a `driver` for each trip")
         if not len(trips):
             raise InputError("there are no usable trips")
-        compiled = jax.default_backend() == "cpu" if compiled is None else compiled
+        compiled = jax.default_backend() == "cpu" or bool(cluster) if compiled is None else compiled
         if isinstance(trips, Demonstrations):
             trip, states, actions = trips.steps()
             tabular = TabularPlanner(trips.mdp, states, compiled)
@@ -77,7 +84,7 @@ class Problem:
         links, turn, trip = links[observed], turn[observed], trip[observed]
         planner = RoutePlanner(network, links, destinations[trip], compiled)
         actions = (turn - network.first_turn[links]).astype(np.int32)
-        return cls(trips, network, planner, actions, trip, trips.ids, per, compiled)
+        return cls(trips, network, planner, actions, trip, trips.ids, per, compiled, cluster)
 
     def __repr__(self) -> str:
         return f"Problem({self.n_trips} trips, {len(self.actions)} steps, per {self.per})"
@@ -134,13 +141,15 @@ class Problem:
             return coords | {"move": [f"state {state}, action {action}" for state, action in pairs]}
         links = env.links.index
         turns = links[env.from_link] + " → " + links[env.to_link]
+        if (groups := self.records.trips.groups) is not None:
+            coords["group"] = list(groups.categories)
         return coords | {
             "link": list(links),
             "turn": list(turns),
-            "busy_turn": list(turns[self.legs.busy_turns]),
+            "busy_turn": list(turns[self.records.busy_turns]),
             "junction_term": list(junction_features(env)),
-            "term": list(self.legs.features[0]),
-            "kind": list(self.legs.features[1]),
+            "term": list(self.records.features[0]),
+            "kind": list(self.records.features[1]),
             "link_feature": list(link_features(env)),
             "turn_feature": list(turn_features(env)),
         }
@@ -150,10 +159,10 @@ class Problem:
         return {"trip": self.data.terms}
 
     @cached_property
-    def legs(self) -> Legs:
+    def records(self) -> Records:
         if not isinstance(self.data, Trips):
             raise InputError("a mixture of behaviours is for trips on roads; use rbirl for an MDP")
-        return Legs.of(self.data, self.compiled)
+        return Records.of(self.data, self.compiled, self.cluster)
 
     @cached_property
     def index(self) -> tuple[softmax.Index, np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from scipy.sparse import csgraph
 from bayesirl.data.network import RoadNetwork
 from bayesirl.data.trips import Trips
 from bayesirl.errors import InputError
-from bayesirl.kernels import bridge, shortest_paths
+from bayesirl.kernels import bridge, shortest_paths, threads
 from bayesirl.kernels.simd import LANES
 from bayesirl.planning.bellman import optimal_values
 
@@ -142,11 +142,11 @@ class RoutePlanner:
             return
         q[:] = 0
         arguments = self._graph, self._wanted, -reward, q.reshape(-1), trees
-        bridge.in_parts(shortest_paths.solve, self._parts, *arguments)
+        threads.in_parts(shortest_paths.solve, self._parts, *arguments)
 
     def _fill_gradient(self, out: np.ndarray, q_gradient: np.ndarray, trees: np.ndarray) -> None:
         arguments = self._graph, self._wanted, q_gradient.reshape(-1), trees
-        out[:] = -sum(bridge.in_parts(shortest_paths.flow, self._parts, *arguments))
+        out[:] = -sum(threads.in_parts(shortest_paths.flow, self._parts, *arguments))
 
     def _compiled_q(self, reward: Array) -> Array:
         like_reward = jax.ShapeDtypeStruct(reward.shape, reward.dtype)

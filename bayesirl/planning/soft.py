@@ -16,7 +16,7 @@ from jax import Array
 
 from bayesirl.data.network import RoadNetwork
 from bayesirl.errors import InputError
-from bayesirl.kernels import bridge, entries
+from bayesirl.kernels import bridge, entries, threads
 from bayesirl.kernels.elimination import BEHAVIOURS
 from bayesirl.planning.bellman import soft_values
 from bayesirl.planning.dissection import Dissection
@@ -77,7 +77,7 @@ class SoftValues:
                 rest = factor.found[own], flow[own], up[i], down[i], factor.logs
                 entries.entry_flows(factor.tree, self._wanted[i][0], *factor.arcs_of(i), *rest)
 
-            bridge.in_parts(one, range(len(self.pairs) + 1))
+            threads.in_parts(one, range(len(self.pairs) + 1))
             return factor.turn_flows()
 
     def _plain(self, log_weight: Array, pairs: np.ndarray) -> Array:
@@ -113,10 +113,18 @@ class SoftValues:
 
         for logs in () if same else (None, True):
             factor.of(log_weight, logs).found = found = np.empty(self._starts[-1])
-            bridge.in_parts(one, range(len(self.pairs) + 1))
+            threads.in_parts(one, range(len(self.pairs) + 1))
             if logs or not (found < LEAST).any():
                 with np.errstate(invalid="ignore"):
                     factor.log_found = found if logs else np.log(found)
                 break
         yield factor
         self._spare.append(factor)
+
+
+def log_sums(
+    network: RoadNetwork, log_weight: np.ndarray, start: np.ndarray, end: np.ndarray
+) -> np.ndarray:
+    """log Z between these links for one row of log-weights, outside JAX."""
+    values = SoftValues(network, [np.stack([start, end])], compiled=True)
+    return values.distinct(log_weight[None])[values.places[0]]

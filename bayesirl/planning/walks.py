@@ -63,7 +63,7 @@ class Walks:
                 [p[0] for p in data.paths],
             )
             paths = np.split(links[links >= 0], np.cumsum(steps + 1 - ended)[:-1])
-            return Trips(data.network, data.ids, paths, data.drivers)
+            return Trips(data.network, data.ids, paths, data.drivers, groups=data.groups)
         states, actions = (np.split(part, ends) for part in np.divmod(moves, data.mdp.n_actions))
         for i, (old, taken) in enumerate(zip(data.states, data.actions, strict=True)):
             if np.size(old) > np.size(taken):

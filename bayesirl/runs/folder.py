@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # The format that is written. Every earlier one still opens.
-FORMAT = 4
+FORMAT = 5
 PathLike = str | os.PathLike[str]
 
 

@@ -3,20 +3,17 @@
 from dataclasses import replace
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from bayesirl.compiling import brief_jit
 from bayesirl.data.trips import Trips
-from bayesirl.models.behaviour_paths import each_exit, log_weights, new_trips
-from bayesirl.planning.legs import Legs
+from bayesirl.models.behaviour_paths import each_exit, new_trips
+from bayesirl.planning.gap_weights import GOES_ON
 from bayesirl.planning.problem import Problem
-from bayesirl.planning.soft import SoftValues
+from bayesirl.planning.records import Records
+from bayesirl.planning.soft import log_sums
 from bayesirl.planning.walks import Walks
 from bayesirl.runs.mixture_scoring import MixtureScorer
-from bayesirl.runs.trip_checks import EDGES, FORCED, Check, choice_sets, intervals
+from bayesirl.runs.trip_checks import EDGES, FORCED, SETS, Check, choice_sets, intervals
 
 # A draw of whole trips takes about as long as this many of choices.
 DEARER = 3
@@ -24,27 +21,30 @@ DEARER = 3
 
 def check(problem: Problem, scorer: MixtureScorer, draws: int, seed: int) -> Check:
     """Count the odd choices of these trips, and those of new trips between the same ends."""
-    network, rng = problem.legs.trips.network, np.random.default_rng(seed)
-
-    @brief_jit
-    def weights(costs: Array) -> tuple[Array, Array]:
-        found = log_weights(network, jnp.asarray(costs, float))
-        return found, each_exit(network, found[habits])
-
-    habits = next((one.lapse for one in scorer.behaviours if one.lapse is not None), 0)
-    real, counts, by_trip = problem.legs, [], np.zeros((2, problem.n_trips))
-    for costs, log_share in scorer.each(max(draws // DEARER, 3)):
-        with jax.enable_x64():
-            log_weight, idle = jax.device_get(weights(costs))
+    trips, rng, members = (
+        problem.records.trips,
+        np.random.default_rng(seed),
+        problem.records.members,
+    )
+    rows = scorer.draws.sizes["row"]
+    real = [Records.of(trips.take(own), True) for own in members.values()]
+    counts, by_trip = [], np.zeros((2, problem.n_trips))
+    each = scorer.each(max(draws // DEARER, 3))
+    for tables, log_share in scorer.tables(trips.network, list(members), each):
         drawn = new_trips(
-            problem, scorer.behaviours, log_weight, log_share, int(rng.integers(2**31))
+            problem, scorer.behaviours, tables[:, :rows], log_share, int(rng.integers(2**31))
         )
-        new = Legs.of(_with_gaps(Walks(problem, *drawn[:-1]).trips(), real.trips), True)
-        seen, made = _turn_log_probs(log_weight[0], real, new)
-        counts.append([_odd_counts(real, seen), _odd_counts(new, made)])
-        by_trip += [
-            np.bincount(real.turn_trip, p, problem.n_trips) for p in (seen, idle[real.turn])
-        ]
+        new = _with_gaps(Walks(problem, *drawn[:-1]).trips(), trips)
+        counts.append(found := np.zeros((2, problem.n_trips, len(SETS) * len(EDGES))))
+        for own, old, table in zip(members.values(), real, tables, strict=True):
+            made = Records.of(new.take(own), True)
+            seen, simulated = (_step_log_probs(table[0], one) for one in (old, made))
+            found[:, own] = _odd_counts(old, seen), _odd_counts(made, simulated)
+            habits = (
+                table[rows] if len(table) > rows else np.asarray(each_exit(trips.network, table[0]))
+            )
+            steps = seen, _step_log_weights(habits, old)
+            by_trip[:, own] += [np.bincount(old.trip[old.onto], p, len(own)) for p in steps]
 
     observed, expected = np.stack(counts, axis=1)
     # A few draws can miss a rare choice altogether, so no count varies less than a Poisson one.
@@ -64,19 +64,22 @@ def _with_gaps(new: Any, real: Trips) -> Trips:
     return replace(new, filled=filled)
 
 
-def _turn_log_probs(log_weight: np.ndarray, *both: Legs) -> list[np.ndarray]:
-    """Of each recorded turn of some legs, for a driver who is bound for the end of its leg."""
-    pairs = np.hstack([[legs.link, legs.ends[1, legs.leg]] for legs in both])
-    soft = SoftValues(both[0].trips.network, [pairs], compiled=True)
-    values = soft.distinct(log_weight[None])[soft.places[0]]
-    return [
-        log_weight[legs.turn] + np.diff(own)[legs.onto - 1]
-        for legs, own in zip(both, np.split(values, [len(both[0].link)]), strict=True)
-    ]
+def _step_log_weights(log_weight: np.ndarray, records: Records) -> np.ndarray:
+    gaps = records.gap_weights(1).on_host(log_weight[None])[0]
+    return (
+        np.append(log_weight, gaps)[records.step] - np.log(GOES_ON) * records.skipped[records.onto]
+    )
 
 
-def _odd_counts(legs: Legs, log_probs: np.ndarray) -> np.ndarray:
+def _step_log_probs(log_weight: np.ndarray, records: Records) -> np.ndarray:
+    """Of each turn or gap, for a driver who is bound for the trip's last link."""
+    ahead = log_sums(records.trips.network, log_weight, records.link, records.ends[1, records.trip])
+    return _step_log_weights(log_weight, records) + np.diff(ahead)[records.onto - 1]
+
+
+def _odd_counts(records: Records, log_probs: np.ndarray) -> np.ndarray:
     """[trips, counts]."""
-    hits = choice_sets(legs.turn_trip, log_probs)[:, None] * (log_probs < np.log(EDGES)[:, None])
+    trip = records.trip[records.onto]
+    hits = choice_sets(trip, log_probs)[:, None] * (log_probs < np.log(EDGES)[:, None])
     rows = hits.reshape(hits.shape[0] * len(EDGES), -1)
-    return np.column_stack([np.bincount(legs.turn_trip, row, len(legs.trips)) for row in rows])
+    return np.column_stack([np.bincount(trip, row, len(records.trips)) for row in rows])

@@ -8,10 +8,9 @@ import pandas as pd
 from scipy import special
 
 from bayesirl.data.units import link_metres
-from bayesirl.models.behaviours import DIRECT
 from bayesirl.models.choices import Moves
 from bayesirl.models.pace import Pace, delays
-from bayesirl.models.path_likelihood import Behaviour
+from bayesirl.models.path_likelihood import DIRECT, Behaviour
 from bayesirl.planning.problem import Problem
 from bayesirl.runs import mixture_checks, summaries, trip_checks
 from bayesirl.runs.mixture_scoring import MixtureScorer, trip_table
@@ -93,6 +92,6 @@ class MixtureRun(RouteRun):
         problem, fitted = Problem.of(trips), self.data
         log_prob, chances = self._scorer.score(problem)
         pace, delay = Pace(**self.info["pace"]), delays(trips, fitted)  # type: ignore[arg-type]
-        table = trip_table(problem, chances, self.moves.reward.mean(0), pace, delay)
+        table = trip_table(problem, chances, self._scorer, pace, delay)
         table.insert(1, "log_prob", log_prob)
         return table

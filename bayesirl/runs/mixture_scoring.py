@@ -1,11 +1,10 @@
 """What a run keeps of a mixture of behaviours, and the scores of trips under it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -13,36 +12,50 @@ from jax import Array
 from scipy import special
 
 from bayesirl.compiling import brief_jit
+from bayesirl.data.network import RoadNetwork
 from bayesirl.data.trips import Trips
 from bayesirl.decisions.excess import excess
-from bayesirl.models.behaviour_paths import log_weights
-from bayesirl.models.behaviours import DIRECT, Behaviours, chance_name
+from bayesirl.models.behaviour_paths import log_weights, tables_of
+from bayesirl.models.behaviours import Behaviours, chance_name
 from bayesirl.models.pace import Pace
-from bayesirl.models.path_likelihood import Behaviour
+from bayesirl.models.path_likelihood import DIRECT, Behaviour
 from bayesirl.planning.problem import Problem
-from bayesirl.planning.soft import SoftValues
+from bayesirl.planning.soft import log_sums
 from bayesirl.progress import progress
 
 
 def kept(paths: Behaviours) -> dict[str, Array]:
     """One draw. `reward` is what routes are planned on: the likeliest path has the most."""
     reward = log_weights(paths.problem.env, paths.costs[:1])[0]
-    return {"reward": reward, "costs": paths.costs, "log_share": paths.log_share}
+    shift = {"shift": paths.shift} if len(paths.shift) else {}
+    return {"reward": reward, "cost": paths.costs, "log_share": paths.log_share} | shift
 
 
 def kept_group(draws: Mapping[str, np.ndarray]) -> xr.Dataset:
     """The costs are most of a run, so each draw is a byte of steps from their mean."""
-    mean = draws["costs"].mean(0)
-    step = np.maximum(draws["costs"].max(0) - mean, mean - draws["costs"].min(0)) / 127 + 1e-12
-    steps = [np.nan_to_num((costs - mean) / step).round().astype("i1") for costs in draws["costs"]]
     variables = {
         "reward": (["sample", "move"], draws["reward"]),
         "log_share": (["sample", "behaviour"], draws["log_share"]),
-        "cost_mean": (["row", "move"], mean),
-        "cost_step": (["row", "move"], step),
-        "cost_steps": (["sample", "row", "move"], np.stack(steps)),
     }
+    for name, dim in ("cost", "row"), ("shift", "group"):
+        if (values := draws.get(name)) is not None:
+            mean = values.mean(0)
+            step = np.maximum(values.max(0) - mean, mean - values.min(0)) / 127 + 1e-12
+            steps = [np.nan_to_num((one - mean) / step).round().astype("i1") for one in values]
+            variables |= {
+                f"{name}_mean": ([dim, "move"], mean),
+                f"{name}_step": ([dim, "move"], step),
+                f"{name}_steps": (["sample", dim, "move"], np.stack(steps)),
+            }
     return xr.Dataset(variables)
+
+
+class Draw(NamedTuple):
+    """The arguments of `Behaviours`."""
+
+    costs: Any
+    log_share: Any
+    shift: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,22 +65,45 @@ class MixtureScorer:
     draws: xr.Dataset
     behaviours: tuple[Behaviour, ...]
 
-    def each(self, most: int | None = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The costs and log shares of every draw, or of this many, evenly spaced."""
-        names, size = (
-            ("cost_mean", "cost_step", "cost_steps", "log_share"),
-            self.draws.sizes["sample"],
-        )
-        mean, step, steps, log_share = (self.draws[name].values for name in names)
+    def each(self, most: int | None = None) -> Iterator[Draw]:
+        """Every draw, or this many, evenly spaced."""
+        size, log_share = self.draws.sizes["sample"], self.draws["log_share"].values
         for row in np.linspace(0, size - 1, most or size).round().astype(int):
-            yield mean + step * steps[row], log_share[row]
+            yield Draw(self._unpacked("cost", row), log_share[row], self._unpacked("shift", row))
+
+    @property
+    def mean(self) -> Draw:
+        log_share = self.draws["log_share"].values.mean(0)
+        return Draw(self._unpacked("cost"), log_share, self._unpacked("shift"))
+
+    def _unpacked(self, name: str, row: int | None = None) -> np.ndarray:
+        if f"{name}_mean" not in self.draws:
+            return np.empty((0, self.draws.sizes["move"]))
+        mean, step, steps = (self.draws[f"{name}_{n}"].values for n in ("mean", "step", "steps"))
+        return (mean if row is None else mean + step * steps[row]).astype(float)
+
+    def tables(
+        self, network: RoadNetwork, groups: Sequence[int], draws: Iterable[Draw]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each draw, its `tables_of` for these groups and its log shares."""
+        compiled = brief_jit(lambda *arrays: tables_of(network, self.behaviours, *arrays, groups))
+        for costs, log_share, shift in draws:
+            with jax.enable_x64():
+                tables = np.asarray(compiled(costs, shift))
+            yield tables, special.log_softmax(log_share.astype(float))
+
+    def mean_rewards(self, network: RoadNetwork, groups: Sequence[int]) -> np.ndarray:
+        """[groups, turns], the log-weights of the ordinary driver at the posterior mean."""
+        if "shift_mean" not in self.draws:
+            return np.stack([self.draws["reward"].values.mean(0, float)] * len(groups))
+        return next(self.tables(network, groups, [self.mean]))[0][:, 0]
 
     def score(self, problem: Problem) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """[trips]: the log-probability of each path, and the chances that `pointwise` gives."""
 
         @jax.jit
-        def one(costs: Array, log_share: Array) -> Any:
-            paths = Behaviours(problem, costs.astype(float), log_share, self.behaviours)
+        def one(costs: Array, log_share: Array, shift: Array) -> Any:
+            paths = Behaviours(problem, costs, log_share, self.behaviours, shift)
             return paths.pointwise(problem.actions)
 
         size, log_total = self.draws.sizes["sample"], np.full(problem.n_trips, -np.inf)
@@ -82,21 +118,18 @@ class MixtureScorer:
 
     def option_log_probs(self, problem: Problem) -> np.ndarray:
         """[steps, width], for the ordinary driver at the posterior mean."""
-        network, planner = problem.legs.trips.network, problem.planner
-        options = planner.options[planner.decision]
-        turning = (options >= 0) & (options < network.n_turns)
-        end = np.array([path[-1] for path in problem.legs.trips])[problem.trip]
-        pairs = np.stack([network.to_link[options[turning]], end[np.nonzero(turning)[0]]])
-        values = SoftValues(network, [pairs], problem.compiled)
-
-        @brief_jit
-        def q(costs: Array) -> Array:
-            weights = log_weights(network, jnp.asarray(costs, float))
-            return weights[0, options[turning]] + values(weights)[0]
-
+        records, planner = problem.records, problem.planner
+        network, options = records.trips.network, planner.options[planner.decision]
         logits = np.where(options < 0, -np.inf, 0)
-        with jax.enable_x64():
-            logits[turning] = q(self.draws["cost_mean"].values[:1])
+        tables, _ = next(self.tables(network, list(records.members), [self.mean]))
+        for own, table in zip(records.members.values(), tables, strict=True):
+            turning = (
+                (options >= 0) & (options < network.n_turns) & np.isin(problem.trip, own)[:, None]
+            )
+            turn, end = options[turning], records.ends[1, problem.trip[np.nonzero(turning)[0]]]
+            logits[turning] = table[0, turn] + log_sums(
+                network, table[0], network.to_link[turn], end
+            )
         return special.log_softmax(logits, 1)
 
 
@@ -110,12 +143,12 @@ def log_odds(chances: Mapping[str, np.ndarray]) -> np.ndarray:
 def trip_table(
     problem: Problem,
     chances: Mapping[str, np.ndarray],
-    reward: np.ndarray,
+    scorer: MixtureScorer,
     pace: Pace,
     delay: np.ndarray,
 ) -> pd.DataFrame:
     """See `MixtureRun.trips`, from the `chances` that the routes alone give."""
-    trips: Trips = problem.legs.trips
+    trips: Trips = problem.records.trips
     odds = log_odds(chances) + pace.log_ratio(delay)
     columns = {"steps": problem.trip_steps, "reliability": special.expit(-odds)}
     columns["p_anomalous"] = special.expit(odds)
@@ -123,6 +156,9 @@ def trip_table(
     bad = sum(chances[name] for name in kinds) + 1e-300
     columns |= {name: chances[name] / bad * columns["p_anomalous"] for name in kinds}
     table = pd.DataFrame(columns, pd.Index(trips.ids, name="trip", dtype="str"))
-    if np.isfinite(reward).all():
-        table = table.join(excess(trips, reward))
-    return table if trips.times is None else table.assign(time_ratio=np.exp(delay))
+    rewards = scorer.mean_rewards(trips.network, list(members := trips.members))
+    if np.isfinite(rewards).all():
+        each = map(excess, map(trips.take, members.values()), rewards)
+        table = table.join(pd.concat(each))
+    timed = trips.times is not None and np.isfinite(trips.times[:, 1]).any()
+    return table.assign(time_ratio=np.exp(delay)) if timed else table

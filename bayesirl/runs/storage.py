@@ -1,5 +1,7 @@
 """Trips and their environment as plain tables, and back."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -23,6 +25,13 @@ def to_tables(trips: Trips | Demonstrations) -> dict[str, pd.DataFrame]:
             visits[TIMES] = trips.times
         if trips.bad is not None:
             visits["bad"] = trips.bad
+        if trips.quality is not None:
+            visits["quality"] = trips.quality
+        if trips.groups is not None:
+            visits["group"] = trips.groups.codes
+            tables["groups"] = pd.DataFrame({"group": trips.groups.categories})
+        if trips.fixes is not None:
+            tables["fixes"] = pd.Series(trips.fixes, name="fixes").rename_axis("use").to_frame()
     else:
         mdp, moves = trips.mdp, trips.mdp.transitions.tocoo()
         columns = {"state": trips.states, "action": trips.actions}
@@ -51,9 +60,13 @@ def from_tables(tables: dict[str, pd.DataFrame]) -> Trips | Demonstrations:
         filled = list(visits["filled"]) if "filled" in visits else None
         network = RoadNetwork.from_tables(tables)
         times = visits[TIMES].to_numpy() if TIMES[0] in visits else None
-        bad = visits["bad"].to_numpy() if "bad" in visits else None
+        known: dict[str, Any] = {n: visits[n].to_numpy() for n in ("bad", "quality") if n in visits}
+        if "groups" in tables:
+            known["groups"] = pd.Categorical.from_codes(visits["group"], tables["groups"]["group"])
+        if "fixes" in tables:
+            known["fixes"] = tables["fixes"]["fixes"].to_dict()
         paths = list(visits["link"])
-        return Trips(network, ids, paths, drivers, rejected, None, filled, times, bad)
+        return Trips(network, ids, paths, drivers, rejected, None, filled, times, **known)
     moves, states, actions = tables["transitions"], tables["states"], tables["actions"]
     mdp = TabularMDP(
         sparse.coo_array(

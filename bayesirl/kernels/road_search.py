@@ -1,0 +1,143 @@
+"""The cheapest way from any of several places on the roads to the links near one GPS fix.
+
+It is an A* search over links. A link's label is the cost of reaching its start.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from bayesirl.kernels.caching import kernel
+
+# Costs are in nats. Routes between two fixes get less likely by one for every 30 m more.
+PER_METRE = 1 / 30
+COST, METRES = range(2)
+SEARCH, BEFORE, SOURCE, DONE = range(4)
+
+
+class Roads(NamedTuple):
+    """A network in metres.
+
+    Attributes:
+        first_turn, to_link: As a `RoadNetwork` has them.
+        turn_cost: [turns].
+        length: [links].
+        start: [links, 2], the x and y at which each begins.
+        segments: [segments, 6], straight pieces of links: the x and y of each one's start, those
+            to its end, and how far along its link it starts and ends.
+        segment_link: [segments], in rising order.
+    """
+
+    first_turn: ndarray
+    to_link: ndarray
+    turn_cost: ndarray
+    length: ndarray
+    start: ndarray
+    segments: ndarray
+    segment_link: ndarray
+
+
+class Search(NamedTuple):
+    """Room for one search at a time.
+
+    Attributes:
+        label: [links, 2], the `COST` and `METRES` of the best way to each.
+        trail: [links, 4]: which `SEARCH` set the label, the link `BEFORE` on that way or −1, its
+            `SOURCE`, and whether the link is `DONE`.
+        keys, links: A binary heap.
+        state: The number of this search, and the size of the heap.
+        goal: The fix's x and y, and the distance from it within which the links sought lie.
+    """
+
+    label: ndarray
+    trail: ndarray
+    keys: ndarray
+    links: ndarray
+    state: ndarray
+    goal: ndarray
+
+
+@kernel()
+def new_search(roads: Roads, sources: int) -> Search:
+    size = len(roads.length)
+    room = len(roads.to_link) + sources * np.diff(roads.first_turn).max() + 1
+    trail, heap = np.zeros((size, 4), np.int64), np.empty(room, np.int64)
+    state = np.zeros(2, np.int64)
+    return Search(np.empty((size, 2)), trail, np.empty(room), heap, state, np.empty(3))
+
+
+@kernel(inline=True)
+def begin(search: Search, x: float, y: float, radius: float) -> None:
+    search.state[0] += 1
+    search.state[1] = 0
+    search.goal[0], search.goal[1], search.goal[2] = x, y, radius
+
+
+@kernel(inline=True)
+def leave(
+    roads: Roads,
+    search: Search,
+    link: int,
+    cost: float,
+    metres: float,
+    before: int,
+    source: int,
+    bound: float,
+) -> None:
+    """Take every turn at the end of a link, unless no way by it could cost less than `bound`."""
+    label, trail, goal = search.label, search.trail, search.goal
+    for turn in range(roads.first_turn[link], roads.first_turn[link + 1]):
+        to, total = roads.to_link[turn], cost + roads.turn_cost[turn]
+        if trail[to, SEARCH] == search.state[0] and (trail[to, DONE] or label[to, COST] <= total):
+            continue
+        dx, dy = roads.start[to, 0] - goal[0], roads.start[to, 1] - goal[1]
+        least = total + PER_METRE * max(np.sqrt(dx * dx + dy * dy) - goal[2], 0.0)
+        if least < bound:
+            label[to, COST], label[to, METRES] = total, metres
+            trail[to, SEARCH], trail[to, DONE] = search.state[0], 0
+            trail[to, BEFORE], trail[to, SOURCE] = before, source
+            _push(search, least, to)
+
+
+@kernel(inline=True)
+def go_on(roads: Roads, search: Search, link: int, bound: float) -> None:
+    """Along a link that `settle` gave."""
+    cost = search.label[link, COST] + PER_METRE * roads.length[link]
+    metres = search.label[link, METRES] + roads.length[link]
+    leave(roads, search, link, cost, metres, link, search.trail[link, SOURCE], bound)
+
+
+@kernel(inline=True)
+def settle(search: Search, bound: float) -> int:
+    """The next link whose label is final, or −1 if no other could lead to less than `bound`."""
+    found = -1
+    while found < 0 and search.state[1] and search.keys[0] < bound:
+        link = _pop(search)
+        if not search.trail[link, DONE]:
+            search.trail[link, DONE], found = 1, link
+    return found
+
+
+@kernel(inline=True)
+def _push(search: Search, key: float, link: int) -> None:
+    keys, links, at = search.keys, search.links, search.state[1]
+    search.state[1] += 1
+    while at and keys[(at - 1) >> 1] > key:
+        parent = (at - 1) >> 1
+        keys[at], links[at], at = keys[parent], links[parent], parent
+    keys[at], links[at] = key, link
+
+
+@kernel(inline=True)
+def _pop(search: Search) -> int:
+    search.state[1] -= 1
+    keys, links, size = search.keys, search.links, search.state[1]
+    first, key, link, at, child = links[0], keys[size], links[size], 0, 1
+    while child < size:
+        child += child + 1 < size and keys[child + 1] < keys[child]
+        if keys[child] >= key:
+            break
+        keys[at], links[at], at, child = keys[child], links[child], child, 2 * child + 1
+    keys[at], links[at] = key, link
+    return first
