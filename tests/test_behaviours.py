@@ -22,7 +22,7 @@ from bayesirl.models import Behaviour, Behaviours, mixture
 from bayesirl.models.behaviour_paths import log_weights, new_trips
 from bayesirl.models.path_information import _slopes
 from bayesirl.models.path_likelihood import LAPSES
-from bayesirl.planning.gap_weights import GOES_ON
+from bayesirl.planning.gap_weights import gap_chance
 from bayesirl.planning.walks import Walks
 
 NETWORK = network_of("a:1>2 b:2>3 c:3>1 d:3>2 e:2>1")
@@ -107,10 +107,13 @@ def test_a_gap_is_the_sum_over_the_paths_across_it(x64):
     trips = trips_of(NETWORK, "a b d b c", "a b c a b c", "a b d e a b c")
     filled = [np.pad(np.ones(len(path) - 4, bool), 2) for path in trips]
     found = np.asarray(each_behaviour(replace(trips, filled=filled)))
+    goes_on = gap_chance(replace(trips, filled=filled))
     across = all_paths(NETWORK, 1, 1, 22)
     for trip, marks in enumerate(filled):
         summed = sum(
-            chance(np.r_[0, path, 2], KINDS[0]) * GOES_ON ** (len(path) - 2 - marks.sum())
+            chance(np.r_[0, path, 2], KINDS[0])
+            * goes_on[path[1:-1]].prod()
+            / goes_on[trips.paths[trip][marks]].prod()
             for path in across
         )
         assert found[0, trip] == pytest.approx(np.log(summed), abs=1e-6)

@@ -16,7 +16,7 @@ import bayesirl as bi
 from bayesirl.cli.common import finish
 from bayesirl.envs import Trips
 from bayesirl.runs.folder import writing
-from bayesirl.runs.trip_runs import RouteRun
+from bayesirl.runs.route_run import RouteRun
 
 FORMAT_1 = Path(__file__).parent / "saved/format-1"
 

@@ -3,13 +3,17 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesirl.data.cells import column_name, stem
 from bayesirl.data.ids import find_ids
+from bayesirl.data.network import RoadNetwork
+from bayesirl.data.tables import Table
 from bayesirl.data.times import DAY, NO_DATE
+from bayesirl.data.trip_times import clock_seconds, local_clock
 from bayesirl.data.trips import Trips
 from bayesirl.errors import InputError
 
@@ -89,3 +93,25 @@ def in_known_groups(trips: Trips, by: str, names: Sequence[str]) -> Trips:
             "%d trip(s) are in no %s that was fitted, and take the shared costs", unknown, by
         )
     return replace(trips, groups=pd.Categorical.from_codes(code, names))
+
+
+def group_code(
+    network: RoadNetwork, by: str | None, names: list[str], group: str | None, at: Any
+) -> int | None:
+    """The position of a `group`, or of the period `at` a time, if either is given."""
+    if group is None and at is None:
+        return None
+    if not by:
+        raise InputError("this run has one set of costs; fit it with --by for a group or a time")
+    if at is not None:
+        if group is not None or by != PERIOD:
+            raise InputError(
+                f"this run's groups are by {by}; give one group, or a time for periods"
+            )
+        table = Table("the time", pd.DataFrame({"time": [str(at)]}), np.array([1]))
+        clock = local_clock(clock_seconds(table, "time"), table, "time", network, None)
+        if pd.isna(group := periods(clock)[0]):
+            raise InputError(f"{at!r} is no time; write it like 2024-01-31 08:15")
+    if (code := find_ids(names, [str(group).strip()])[0]) < 0:
+        raise InputError(f"this run has no group {group!r}; they are {', '.join(map(repr, names))}")
+    return int(code)

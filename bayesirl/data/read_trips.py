@@ -21,7 +21,7 @@ from bayesirl.data.ids import find_ids
 from bayesirl.data.network import RoadNetwork
 from bayesirl.data.ordering import SEQUENCE, TIME, sort_key, sort_rows
 from bayesirl.data.tables import Source, Table, read_table
-from bayesirl.data.trip_columns import METER_OFF, drivers_of, other_columns
+from bayesirl.data.trip_columns import DESTINATION, METER_OFF, drivers_of, other_columns
 from bayesirl.data.trips import QUALITY, Trips
 from bayesirl.data.visits import (
     Visits,
@@ -200,7 +200,7 @@ def _columns(table: Table, by: str | None) -> tuple[Table, str, list[str]]:
     used = [table.find("trip"), column, "driver", QUALITY, *trip_times.COLUMNS]
     used += [*SEQUENCE, FILLED] * by_step
     grouping = by and column_for(by, list(table.frame))
-    table.log_ignored([*used, METER_OFF, *filter(None, [grouping])])
+    table.log_ignored([*used, METER_OFF, DESTINATION, *filter(None, [grouping])])
     return table, column, used
 
 

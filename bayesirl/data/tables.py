@@ -3,6 +3,8 @@
 import logging
 import os
 import re
+import secrets
+import shutil
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -261,3 +263,32 @@ def write_table(frame: pd.DataFrame, target: str | os.PathLike[str] | IO[str]) -
     safe = pd.DataFrame({i: defuse(cells) for i, (_, cells) in enumerate(frame.items())})
     header = list(defuse(pd.Series(frame.columns, dtype=object)))
     safe.to_csv(target, header=header, index=False, lineterminator="\n")
+
+
+def check_target(path: Path, overwrite: bool, inputs: Collection[Path | None]) -> None:
+    """Refuse a file that cannot be written, or whose replacement would lose something."""
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise InputError(f"{path}: cannot write a file there")
+    if path.suffix.lower() in (".xlsx", ".xlsm", ".gpx"):
+        raise InputError(f"{path}: name a .csv or a .parquet file")
+    if path.exists() and any(one and one.exists() and path.samefile(one) for one in inputs):
+        raise InputError(f"{path} is one of the inputs; name another file")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} already exists; use --overwrite to replace it")
+
+
+def save_table(frame: pd.DataFrame, path: Path) -> None:
+    """As Parquet or CSV, by its name. The file appears whole or not at all."""
+    path = path.resolve()
+    new = path.with_name(f".{secrets.token_hex(4)}-{path.name}")
+    try:
+        new.touch()
+        if path.exists():
+            shutil.copymode(path, new)
+        if path.suffix.lower() in (".parquet", ".pq"):
+            frame.to_parquet(new, index=False)
+        else:
+            write_table(frame, new)
+        new.replace(path)
+    finally:
+        new.unlink(missing_ok=True)

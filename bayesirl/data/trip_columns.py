@@ -14,6 +14,8 @@ from bayesirl.data.visits import listed
 # Columns that say whether a taxi has a fare, and the one that matching adds.
 METERS = "occupied", "occupancy", "meter", "meter_on", "hired", "passenger", "on_trip"
 METER_OFF = "meter_off"
+# The link that a trip under way is bound for.
+DESTINATION = "destination"
 # Under this quality a match is poor, and its links are only guesses.
 POOR = 0.6
 

@@ -6,7 +6,7 @@ from bayesirl.envs.simulate import TripSimulator, make_city
 from bayesirl.experiments.metrics import auc
 from bayesirl.fitting.fit_trips import fit_routes
 from bayesirl.planning.roads import length_ratio
-from bayesirl.runs.trip_runs import RouteRun
+from bayesirl.runs.route_run import RouteRun
 
 SHOWN = ["p_anomalous", "p_detour", "p_wander", "excess_metres", "left_at", "truth"]
 

@@ -43,7 +43,8 @@ from bayesirl.models.rewards import (
 )
 from bayesirl.planning.problem import Per, Problem
 from bayesirl.runs import trip_model
-from bayesirl.runs.trip_runs import MDPRun, RouteRun
+from bayesirl.runs.route_run import RouteRun
+from bayesirl.runs.trip_runs import MDPRun
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -140,7 +141,7 @@ def fit_routes(
     with connected(scheduler) as cluster:
         run = _fit(trips, "trip" if per is None else per, options, cluster)
     if trips.groups is not None:
-        run.info["settings"]["by"] = by or "group"
+        run.info["settings"]["by"] = column_name(by or "group")
     return run
 
 

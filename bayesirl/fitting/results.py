@@ -25,10 +25,11 @@ from bayesirl.planning.problem import Problem
 from bayesirl.runs import mixture_scoring, scoring, storage
 from bayesirl.runs.mixture_run import MixtureRun
 from bayesirl.runs.model_run import ModelRun
+from bayesirl.runs.route_run import RouteRun
 from bayesirl.runs.run import Run
 from bayesirl.runs.scoring import Scorer
 from bayesirl.runs.tree import Coords, by_site, posterior_tree
-from bayesirl.runs.trip_runs import MDPRun, RouteRun
+from bayesirl.runs.trip_runs import MDPRun
 
 # Scores and reliabilities are averages over this many draws.
 SCORING_DRAWS = 200

@@ -15,7 +15,6 @@ from bayesirl.kernels.road_search import (
     BEFORE,
     COST,
     METRES,
-    PER_METRE,
     SOURCE,
     Roads,
     Search,
@@ -37,7 +36,7 @@ BEAM = 12.0
 # A link is evidence if its state leads those on other roads by so much.
 CLEAR = 1.0
 # Skipping a fix, of which so many in a row may be skipped.
-SKIP, MOST_SKIPPED = 8.0, 2
+SKIP, MOST_SKIPPED = 9.0, 2
 # Breaking a trace, and breaking it where it has been off the network. Both cost more between
 # distant fixes, by this share of the straight line.
 BREAK, BREAK_OFF_ROADS, WINDING = 20.0, 8.0, 0.5
@@ -57,6 +56,7 @@ class Traces(NamedTuple):
     Attributes:
         first: [traces + 1], where each begins.
         time: [fixes], in seconds or NaN.
+        per_metre: [fixes], the cost of a metre of route, which is the same along a trace.
         cell: [fixes], a square of the map.
         first_nearby, nearby: For each cell, the segments within `REACH`, in rising order.
     """
@@ -65,6 +65,7 @@ class Traces(NamedTuple):
     x: ndarray
     y: ndarray
     time: ndarray
+    per_metre: ndarray
     cell: ndarray
     first_nearby: ndarray
     nearby: ndarray
@@ -120,13 +121,15 @@ def match(roads: Roads, traces: Traces) -> tuple[ndarray, ndarray, ndarray, ndar
                 break
             noise = shown
         for i, state in enumerate(chosen):
-            fix, link, along = states.fix[state // STATES], states.link[state], states.along[state]
+            fix, link = states.fix[state // STATES], states.link[state]
             if not states.joined[state]:
                 pieces.extend((fix, fix, len(links)))
                 links.append(link)
                 seen.append(False)
             elif states.joined[state] == BY_TURNS:
-                _add_route(roads, states, chosen[i - 1], state, search, links, seen)
+                _add_route(
+                    roads, states, chosen[i - 1], state, traces.per_metre[fix], search, links, seen
+                )
             miss[fix], pieces[-2] = states.miss[state], fix
             seen[-1] |= _is_clear(roads, states, state, noise)
     table = np.array(pieces).reshape(-1, 3)
@@ -194,7 +197,7 @@ def _apart(traces: Traces, one: int, other: int) -> float:
 def _dropping(traces: Traces, states: Trellis, one: int, other: int) -> float:
     """The cost of skipping fixes at an end. It is no cheaper for the metres that they would add."""
     metres = _apart(traces, states.fix[one], states.fix[other])
-    return SKIP * (other - one) + (1 - FORGIVEN) * PER_METRE * metres
+    return SKIP * (other - one) + (1 - FORGIVEN) * traces.per_metre[states.fix[one]] * metres
 
 
 @kernel(inline=True)
@@ -220,11 +223,12 @@ def _step(
     """Score the states of one fix. `slot` [links] is −1, and is left so."""
     fix, top, score, back = states.fix[i], i * STATES, states.score, states.back
     own, earliest = range(top, top + states.count[i]), max(i - 1 - MOST_SKIPPED, 0)
+    per_metre = traces.per_metre[fix]
     # Each state can at least begin a piece.
     best, before = _dropping(traces, states, 0, i) if i <= MOST_SKIPPED else np.inf, -1
     if i:
         last, off_roads = _best_of(states, i - 1), fix - states.fix[i - 1] > 1
-        winding = (WINDING + 1 - FORGIVEN) * PER_METRE * _apart(traces, states.fix[i - 1], fix)
+        winding = (WINDING + 1 - FORGIVEN) * per_metre * _apart(traces, states.fix[i - 1], fix)
         broken = score[last] + (BREAK_OFF_ROADS if off_roads else BREAK) + winding
         if broken < best or _is_lost(traces, states.fix[i - 1], fix):
             best, before = broken, last
@@ -234,11 +238,11 @@ def _step(
     # From here on, the most that a way may cost before the fix's own distance is added.
     nearest, bound = _emission(states.miss[top], noise), best
 
-    begin(search, traces.x[fix], traces.y[fix], states.miss[top + states.count[i] - 1])
+    begin(search, traces.x[fix], traces.y[fix], states.miss[top + states.count[i] - 1], per_metre)
     for j in range(i - 1, earliest - 1, -1):
         if _is_lost(traces, states.fix[j], states.fix[j + 1]):
             break
-        extra = SKIP * (i - 1 - j) - FORGIVEN * PER_METRE * _apart(traces, states.fix[j], fix)
+        extra = SKIP * (i - 1 - j) - FORGIVEN * per_metre * _apart(traces, states.fix[j], fix)
         for source in range(j * STATES, j * STATES + states.count[j]):
             if score[source] == np.inf:
                 continue
@@ -247,14 +251,14 @@ def _step(
             if state >= 0:
                 # Noise can seem to move a car back along its link, and that is no U-turn.
                 ahead = states.along[state] - along
-                total = cost + PER_METRE * abs(ahead) + _emission(min(ahead, 0.0), noise) / 2
+                total = cost + per_metre * abs(ahead) + _emission(min(ahead, 0.0), noise) / 2
                 if total < score[state] and _in_time(traces, states.fix[j], fix, abs(ahead)):
                     score[state], back[state], states.joined[state] = total, source, ON_ONE_LINK
                     bound = min(
                         bound, total + _emission(states.miss[state], noise) - nearest + BEAM
                     )
             rest = roads.length[link] - along
-            leave(roads, search, link, cost + PER_METRE * rest, rest, -1, source, bound)
+            leave(roads, search, link, cost + per_metre * rest, rest, -1, source, bound)
 
     unreached = states.count[i]
     while unreached:
@@ -266,7 +270,7 @@ def _step(
             unreached -= 1
             source, along = search.trail[link, SOURCE], states.along[state]
             total, metres = (
-                search.label[link, COST] + PER_METRE * along,
+                search.label[link, COST] + per_metre * along,
                 search.label[link, METRES] + along,
             )
             if total < score[state] and _in_time(traces, states.fix[source // STATES], fix, metres):
@@ -331,18 +335,28 @@ def _is_clear(roads: Roads, states: Trellis, state: int, noise: float) -> bool:
     top, rest = state // STATES * STATES, roads.length[states.link[state]] - states.along[state]
     clear = states.miss[state] < 3 * noise
     for other in range(top, top + states.count[state // STATES]):
-        opposite = abs(states.along[other] - rest) < 1 < rest and abs(states.miss[other] - states.miss[state]) < 0.1
+        opposite = (
+            abs(states.along[other] - rest) < 1 < rest
+            and abs(states.miss[other] - states.miss[state]) < 0.1
+        )
         clear &= other == state or opposite or states.score[other] > states.score[state] + CLEAR
     return clear
 
 
 @kernel()
 def _add_route(
-    roads: Roads, states: Trellis, one: int, other: int, search: Search, links: Any, seen: Any
+    roads: Roads,
+    states: Trellis,
+    one: int,
+    other: int,
+    per_metre: float,
+    search: Search,
+    links: Any,
+    seen: Any,
 ) -> None:
     """The links after one state, as far as that of the other."""
     goal, size = states.link[other], len(links)
-    begin(search, roads.start[goal, 0], roads.start[goal, 1], 0.0)
+    begin(search, roads.start[goal, 0], roads.start[goal, 1], 0.0, per_metre)
     leave(roads, search, states.link[one], 0.0, 0.0, -1, one, np.inf)
     link = settle(search, np.inf)
     while link != goal:

@@ -10,8 +10,6 @@ from numpy import ndarray
 
 from bayesirl.kernels.caching import kernel
 
-# Costs are in nats. Routes between two fixes get less likely by one for every 30 m more.
-PER_METRE = 1 / 30
 COST, METRES = range(2)
 SEARCH, BEFORE, SOURCE, DONE = range(4)
 
@@ -47,7 +45,7 @@ class Search(NamedTuple):
             `SOURCE`, and whether the link is `DONE`.
         keys, links: A binary heap.
         state: The number of this search, and the size of the heap.
-        goal: The fix's x and y, and the distance from it within which the links sought lie.
+        goal: The fix's x and y, how near it the links sought lie, and the cost of a metre.
     """
 
     label: ndarray
@@ -64,14 +62,14 @@ def new_search(roads: Roads, sources: int) -> Search:
     room = len(roads.to_link) + sources * np.diff(roads.first_turn).max() + 1
     trail, heap = np.zeros((size, 4), np.int64), np.empty(room, np.int64)
     state = np.zeros(2, np.int64)
-    return Search(np.empty((size, 2)), trail, np.empty(room), heap, state, np.empty(3))
+    return Search(np.empty((size, 2)), trail, np.empty(room), heap, state, np.empty(4))
 
 
 @kernel(inline=True)
-def begin(search: Search, x: float, y: float, radius: float) -> None:
+def begin(search: Search, x: float, y: float, radius: float, per_metre: float) -> None:
     search.state[0] += 1
     search.state[1] = 0
-    search.goal[0], search.goal[1], search.goal[2] = x, y, radius
+    search.goal[0], search.goal[1], search.goal[2], search.goal[3] = x, y, radius, per_metre
 
 
 @kernel(inline=True)
@@ -92,7 +90,7 @@ def leave(
         if trail[to, SEARCH] == search.state[0] and (trail[to, DONE] or label[to, COST] <= total):
             continue
         dx, dy = roads.start[to, 0] - goal[0], roads.start[to, 1] - goal[1]
-        least = total + PER_METRE * max(np.sqrt(dx * dx + dy * dy) - goal[2], 0.0)
+        least = total + goal[3] * max(np.sqrt(dx * dx + dy * dy) - goal[2], 0.0)
         if least < bound:
             label[to, COST], label[to, METRES] = total, metres
             trail[to, SEARCH], trail[to, DONE] = search.state[0], 0
@@ -103,7 +101,7 @@ def leave(
 @kernel(inline=True)
 def go_on(roads: Roads, search: Search, link: int, bound: float) -> None:
     """Along a link that `settle` gave."""
-    cost = search.label[link, COST] + PER_METRE * roads.length[link]
+    cost = search.label[link, COST] + search.goal[3] * roads.length[link]
     metres = search.label[link, METRES] + roads.length[link]
     leave(roads, search, link, cost, metres, link, search.trail[link, SOURCE], bound)
 

@@ -12,7 +12,6 @@ from jax.nn import logsumexp
 
 from bayesirl.kernels import straying, threads
 from bayesirl.kernels.straying import RUNNING
-from bayesirl.planning.gap_weights import GOES_ON
 from bayesirl.planning.records import Records
 
 DIRECT, WANDER = "direct", "wander"
@@ -20,6 +19,8 @@ DIRECT, WANDER = "direct", "wander"
 LAPSES = 6, 9, 13
 # Half of all lapses begin within this many turns, and the rest have a long tail.
 ONSET = 10
+# A visit stands for the waypoints of so many links in a gap beside it, at most.
+STANDS_FOR = 4
 # The log of an impossibility. It is finite, so that gradients are.
 NEVER = -1e9
 # Fewer visits than this are not worth handing to another thread.
@@ -83,13 +84,11 @@ class PathLikelihood:
         self._turn[records.onto] = records.step
         run = np.cumsum((self._turn < 0) | (self._turn >= network.n_turns))
         self.room = np.searchsorted(run, run, "right") - 1 - np.arange(len(run))
-        passed = np.cumsum(skipped + 1)
-        before = passed - passed[np.searchsorted(trip, trip)]
+        before = records.before
         self.onset = np.log(ONSET / (before + ONSET) / (before + ONSET + 1) / len(LAPSES))
-        half = np.minimum(skipped, 1 / (1 - GOES_ON)) / 2
+        half = np.minimum(skipped, STANDS_FOR) / 2
         self.waypoint = np.log((1 + half + np.roll(half, -1)) / network.n_links)
-        # So that the path which fills a gap has its whole weight, and a gap costs a trip nothing.
-        self._refund = -np.log(GOES_ON) * np.bincount(trip, skipped)
+        self._refund = np.bincount(trip, records.refund)
 
     def plain(self, table: Array) -> Array:
         """[behaviours, trips], in JAX alone."""

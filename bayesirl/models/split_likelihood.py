@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesirl.data.trips import Trips
 from bayesirl.kernels import bridge, threads
 from bayesirl.models.path_likelihood import Behaviour, PathLikelihood
 from bayesirl.planning.records import Records
@@ -32,7 +31,7 @@ class SplitLikelihood:
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return SplitLikelihood, (
-            Records.of(self.records.trips, self.records.compiled),
+            self.records.like(self.records.trips),
             self.behaviours,
             self.rows,
         )
@@ -51,7 +50,9 @@ class SplitLikelihood:
         records, model = self.records, (self.behaviours, self.rows)
         if len(self.members) == 1:
             return [PathLikelihood(records, *model)]
-        return [_part(records.trips.take(own), records.compiled, *model) for own in self.members]
+        return [
+            PathLikelihood(records.like(records.trips.take(own)), *model) for own in self.members
+        ]
 
     @cached_property
     def _held(self) -> list[tuple[Any, int, np.ndarray]]:
@@ -61,7 +62,9 @@ class SplitLikelihood:
         for group, own in enumerate(self.members):
             count = min(-(-cluster.workers // len(self.members)), len(own))
             for some in np.array_split(own, count):
-                part = cluster.hold(_part, trips.take(some), True, self.behaviours, self.rows)
+                part = cluster.hold(
+                    PathLikelihood, self.records.like(trips.take(some)), self.behaviours, self.rows
+                )
                 held.append((part, group, some))
         return held
 
@@ -92,9 +95,3 @@ class SplitLikelihood:
         out[:] = 0
         for group, _, found in self._each(PathLikelihood.gradient, tables, flow):
             out[group] += found
-
-
-def _part(
-    trips: Trips, compiled: bool, behaviours: tuple[Behaviour, ...], rows: int
-) -> PathLikelihood:
-    return PathLikelihood(Records.of(trips, compiled), behaviours, rows)

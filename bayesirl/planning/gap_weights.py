@@ -3,38 +3,65 @@
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import optimize, special
 
 from bayesirl.data.network import RoadNetwork
+from bayesirl.data.trips import Trips
 from bayesirl.planning.soft import SoftValues
 
-# The chance that a gap goes on for one more link. If gaps could be of any length, an endless random
-# walk would pass every recorded link, and so explain the records best.
-GOES_ON = 0.75
+# The prior's mean and sd for the log-odds that a gap goes on, and for their slope in log length.
+PRIOR_MEAN, PRIOR_SD = np.array([1.0, 0.0]), np.array([1.0, 0.5])
+# No data can make a gap sure to end, or sure to go on.
+LIMITS = 0.1, 0.95
 # Loops that weigh less than this are lost in the rounding of 1 + their weight.
 LEAST_LOOP = 1e-12
 
 
+def gap_chance(trips: Trips) -> np.ndarray:
+    """[links], the chance that a gap goes on through each, as these trips' gaps show it.
+
+    If gaps could be of any length, an endless random walk would pass every recorded link, and so
+    would explain the records best. A short link is the likelier to be missed.
+    """
+    size = trips.network.n_links
+    x = np.column_stack([np.ones(size), np.log(trips.network.lengths + 0.1)])
+    met, missed = np.zeros((2, size))
+    if trips.filled is not None:
+        link, filled = np.concatenate(trips.paths)[1:], np.concatenate(trips.filled)
+        met, missed = (
+            np.bincount(link[filled[:-1] & m], minlength=size) for m in (True, filled[1:])
+        )
+
+    def slope(weight: np.ndarray) -> np.ndarray:
+        return (missed - met * special.expit(x @ weight)) @ x - (weight - PRIOR_MEAN) / PRIOR_SD**2
+
+    return special.expit(x @ optimize.root(slope, PRIOR_MEAN).x).clip(*LIMITS)
+
+
 class GapWeights:
-    """log Σ of each path's weight times `GOES_ON` for each link within it.
+    """log Σ of each path's weight times the `gap_chance` for each link within it.
 
     Args:
         gaps: [2, n], the links before and after each.
         rows: How many rows of log-weights it is given.
     """
 
-    def __init__(self, network: RoadNetwork, gaps: np.ndarray, rows: int, compiled: bool) -> None:
+    def __init__(
+        self, network: RoadNetwork, gaps: np.ndarray, chance: np.ndarray, rows: int, compiled: bool
+    ) -> None:
         self._values = SoftValues(network, [gaps] * rows, compiled)
         # Z counts the path of no turns from a link to itself, which crosses no gap.
         self._loops = np.flatnonzero(gaps[0] == gaps[1])
         self._size = gaps.shape[1]
+        self._missed, self._last = np.log(chance[network.to_link]), np.log(chance[gaps[1]])
 
     def __call__(self, log_weight: Array) -> Array:
         """[rows, gaps], from the log-weights [rows, turns]."""
         if not self._size:
             return log_weight[:, :0]
-        z = jnp.stack(self._values(log_weight + np.log(GOES_ON)))
+        z = jnp.stack(self._values(log_weight + self._missed))
         loops = jnp.log(jnp.expm1(z[:, self._loops].clip(LEAST_LOOP)))
-        return z.at[:, self._loops].set(loops) - np.log(GOES_ON)
+        return z.at[:, self._loops].set(loops) - self._last
 
     def on_host(self, log_weight: np.ndarray) -> np.ndarray:
         """The same, outside JAX."""
@@ -42,7 +69,7 @@ class GapWeights:
             return log_weight[:, :0]
         z = self._entries(log_weight)
         z[:, self._loops] = np.log(np.expm1(z[:, self._loops].clip(LEAST_LOOP)))
-        return z - np.log(GOES_ON)
+        return z - self._last
 
     def gradient(self, log_weight: np.ndarray, flow: np.ndarray) -> np.ndarray | float:
         """[rows, turns], of the weights times their `flow` [rows, gaps]."""
@@ -51,8 +78,8 @@ class GapWeights:
         flow, loops = flow.copy(), self._entries(log_weight)[:, self._loops]
         flow[:, self._loops] *= (loops > LEAST_LOOP) / -np.expm1(-loops.clip(LEAST_LOOP))
         by_entry = np.bincount(np.concatenate(self._values.places), flow.ravel())
-        return self._values.gradient(log_weight + np.log(GOES_ON), by_entry)
+        return self._values.gradient(log_weight + self._missed, by_entry)
 
     def _entries(self, log_weight: np.ndarray) -> np.ndarray:
-        z = self._values.distinct(log_weight + np.log(GOES_ON))
+        z = self._values.distinct(log_weight + self._missed)
         return np.stack([z[place] for place in self._values.places])

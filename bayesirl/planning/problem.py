@@ -37,6 +37,7 @@ class Problem:
         per: What a group is.
         compiled: Whether to use the compiled kernels, or plain JAX.
         cluster: Where a mixture's likelihood is worked, if not on this machine.
+        gap_chance: For `Records`, where it is to be that of other trips.
     """
 
     data: Trips | Demonstrations
@@ -48,6 +49,7 @@ class Problem:
     per: Per
     compiled: bool
     cluster: Cluster | None = None
+    gap_chance: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -162,7 +164,7 @@ class Problem:
     def records(self) -> Records:
         if not isinstance(self.data, Trips):
             raise InputError("a mixture of behaviours is for trips on roads; use rbirl for an MDP")
-        return Records.of(self.data, self.compiled, self.cluster)
+        return Records.of(self.data, self.compiled, self.cluster, self.gap_chance)
 
     @cached_property
     def index(self) -> tuple[softmax.Index, np.ndarray, np.ndarray]:

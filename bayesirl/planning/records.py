@@ -11,7 +11,7 @@ import pandas as pd
 from bayesirl.cluster import Cluster
 from bayesirl.data.features import move_features
 from bayesirl.data.trips import Trips
-from bayesirl.planning.gap_weights import GapWeights
+from bayesirl.planning.gap_weights import GapWeights, gap_chance
 from bayesirl.planning.roads import length_ratio
 from bayesirl.planning.soft import SoftValues
 
@@ -26,8 +26,11 @@ class Records:
 
     Attributes:
         cluster: Where the likelihood is worked, if not on this machine.
+        gap_chance: [links], that a gap goes on through each. By default these trips show it.
         link, trip: [visits], in order.
         skipped: [visits], how many links were filled in before each.
+        refund: [visits], −log of those links' `gap_chance`. Added to the log-weight of a gap, it
+            gives the path that filled it its whole weight, so that a gap costs a trip nothing.
         ends: [2, trips], the first and last link of each.
         onto: [steps], the visit that each leads to.
         step: [steps], the turn; or for a gap, the number of turns plus its column of `gaps`.
@@ -38,9 +41,11 @@ class Records:
     trips: Trips
     compiled: bool
     cluster: Cluster | None
+    gap_chance: np.ndarray
     link: np.ndarray
     trip: np.ndarray
     skipped: np.ndarray
+    refund: np.ndarray
     ends: np.ndarray
     onto: np.ndarray
     step: np.ndarray
@@ -48,7 +53,13 @@ class Records:
     kept: dict[Any, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, trips: Trips, compiled: bool, cluster: Cluster | None = None) -> "Records":
+    def of(
+        cls,
+        trips: Trips,
+        compiled: bool,
+        cluster: Cluster | None = None,
+        chance: np.ndarray | None = None,
+    ) -> "Records":
         network, link, sizes = trips.network, np.concatenate(trips.paths), [*map(len, trips)]
         trip, last = np.repeat(np.arange(len(trips)), sizes), np.cumsum(sizes) - 1
         first = last + 1 - sizes
@@ -61,17 +72,40 @@ class Records:
         keys, column = np.unique(before[gap] * network.n_links + after[gap], return_inverse=True)
         step[gap] = network.n_turns + column
         visits = link[at], trip[at], np.diff(at, prepend=-1) - 1
+        chance = gap_chance(trips) if chance is None else chance
+        missed = -np.log(chance[link])
+        missed[at] = 0
+        refund = np.diff(missed.cumsum()[at], prepend=0)
         gaps = np.stack(np.divmod(keys, network.n_links))
         return cls(
-            trips, compiled, cluster, *visits, link[np.stack([first, last])], onto, step, gaps
+            trips,
+            compiled,
+            cluster,
+            chance,
+            *visits,
+            refund,
+            link[np.stack([first, last])],
+            onto,
+            step,
+            gaps,
         )
+
+    def like(self, trips: Trips) -> "Records":
+        """Those of other trips, whose gaps are like these ones'."""
+        return Records.of(trips, self.compiled, None, self.gap_chance)
+
+    @cached_property
+    def before(self) -> np.ndarray:
+        """[visits], how many links of its trip come before each, filled ones too."""
+        passed = np.cumsum(self.skipped + 1)
+        return passed - passed[np.searchsorted(self.trip, self.trip)]
 
     @cached_property
     def busy_turns(self) -> np.ndarray:
         """The turns out of busy links."""
         network = self.trips.network
-        turns = self.step[self.step < network.n_turns]
-        left = np.bincount(network.from_link[turns], minlength=network.n_links)
+        left = np.bincount(np.concatenate(self.trips.paths), minlength=network.n_links)
+        left -= np.bincount(self.ends[1], minlength=network.n_links)
         return np.flatnonzero((left[network.from_link] >= BUSY) & (left.mean() >= DENSE))
 
     @cached_property
@@ -100,4 +134,4 @@ class Records:
         return SoftValues(self.trips.network, pairs, self.compiled)
 
     def gap_weights(self, rows: int) -> GapWeights:
-        return GapWeights(self.trips.network, self.gaps, rows, self.compiled)
+        return GapWeights(self.trips.network, self.gaps, self.gap_chance, rows, self.compiled)

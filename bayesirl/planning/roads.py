@@ -209,7 +209,7 @@ def _neighbours_together(network: RoadNetwork, destinations: np.ndarray) -> np.n
 def best_routes(
     network: RoadNetwork, reward: np.ndarray, start: np.ndarray, end: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Every turn of the best route between each two links, in no order: its route, and the turn."""
+    """Every turn of the best route between each two links: its route, and the turn."""
     planner = RoutePlanner(network, start, end, compiled=True)
     (q, trees), target = planner._solve(reward), planner._target[planner.decision]
     # A tree is exact only from where the first turn leads.
@@ -221,6 +221,15 @@ def best_routes(
         rank = trees[target[route] // LANES, link, target[route] % LANES]
     route, turn = np.hstack(found)
     return route, turn
+
+
+def best_paths(
+    network: RoadNetwork, reward: np.ndarray, start: np.ndarray, end: np.ndarray
+) -> list[np.ndarray]:
+    """The links of the best route between each two."""
+    route, turn = best_routes(network, reward, start, end)
+    owner, links = np.append(np.arange(len(start)), route), np.append(start, network.to_link[turn])
+    return np.split(links[np.argsort(owner, kind="stable")], np.bincount(owner).cumsum()[:-1])
 
 
 def shortest_lengths(trips: Trips, lengths: np.ndarray) -> np.ndarray:

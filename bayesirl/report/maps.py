@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import LogNorm
+from scipy import optimize
 
 from bayesirl.data.network import ends_of
 from bayesirl.decisions.best_route import Route
@@ -16,7 +17,9 @@ from bayesirl.report.plots import new_axes
 from bayesirl.report.subjects import WithRoads
 
 # Each layer's label and colour map.
+PREFERENCE = "preference"
 LAYERS = {
+    PREFERENCE: ("avoided beyond its length", "coolwarm"),
     "rate": ("cost per typical length", "viridis_r"),
     "cost": ("cost", "viridis_r"),
     "uncertainty": ("uncertainty: sd ÷ cost", "plasma_r"),
@@ -29,12 +32,21 @@ def layers(run: WithRoads) -> pd.DataFrame:
     """What links can be coloured by. A very short link's cost is mostly that of its junction."""
     costs = run.costs.clip(lower=1e-6)
     rate = costs["mean"] / np.maximum(run.network.lengths, 0.25)
-    columns = {"rate": rate, "cost": costs["mean"], "uncertainty": costs["sd"] / costs["mean"]}
-    return pd.DataFrame(columns)
+    # Every link has a junction, so what is usual for a length is more than a multiple of it.
+    terms = np.column_stack([np.ones(len(costs)), run.network.lengths])
+    weight = 1 / (run.network.lengths + 1)
+    fitted = optimize.nnls(terms * weight[:, None], costs["mean"].fillna(0) * weight)[0]
+    columns = {PREFERENCE: costs["mean"] / (terms @ fitted).clip(1e-6), "rate": rate}
+    return pd.DataFrame(
+        columns | {"cost": costs["mean"], "uncertainty": costs["sd"] / costs["mean"]}
+    )
 
 
 def scale(values: pd.Series) -> LogNorm:
     low, high = values.quantile([0.03, 0.97]).fillna(1)
+    if values.name == PREFERENCE:  # So that grey is as usual, and a trifle is not a strong colour.
+        high = max((high / low) ** 0.5, 1.3)
+        low = 1 / high
     return LogNorm(low, max(high, 1.01 * low), clip=True)
 
 
@@ -45,10 +57,10 @@ def odd_turns(choices: pd.DataFrame) -> pd.DataFrame:
 
 def plot_network(
     run: WithRoads,
-    colour: Literal["rate", "cost", "uncertainty"] = "rate",
+    colour: Literal["rate", "cost", "uncertainty", "preference"] = "rate",
     axes: Axes | None = None,
 ) -> Axes:
-    """Links by their cost per length, their cost, or its uncertainty.
+    """Links by their cost per length, their cost, its uncertainty, or how far they are avoided.
 
     Each is drawn a little to its right, so that both directions of a street show. A network
     without coordinates is drawn as a schematic.
@@ -87,7 +99,7 @@ def plot_trip(
     axes, network, ends = axes or new_axes(), run.network, run.layout
     choices = (run.explain(trip) if choices is None else choices).loc[str(trip)]
     path = network.links.index.get_indexer(choices["link"])
-    expected = network.cheapest_path(-run.moves.reward.mean(0), path[0], path[-1])
+    expected = run.expected_path(trip)
     _draw(axes, run, expected, "#9ecae1", 6, "expected")
     driven = _draw(axes, run, path, "#c0392b", 1.8, "driven")
     if (guessed := choices["probability"].isna().to_numpy()).any():

@@ -13,10 +13,11 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from bayesirl.report import maps, plots
-from bayesirl.report.layout import by_link
+from bayesirl.report import plots
+from bayesirl.report.findings import DRIVERS, Findings
+from bayesirl.report.road_data import road_data
 
-SHOWN, DRAWN, SHADES = 15, 6, 32
+SHOWN, STREETS = 15, 8
 PLOTTED, MOST_ROWS = 8, 200
 
 
@@ -26,13 +27,14 @@ def trips_report(run: Any) -> str:
     # A fit that failed must still be saved, with its verdict.
     usable = np.isfinite(run.moves).all() and run.trips["reliability"].notna().all()
     check = run.predictive_check() if usable else None
+    roads = _roads(run, outputs) if usable and noun == "cost" else {}
     return _render(
-        "trips.html",
+        "routes.html" if roads else "trips.html",
         run,
         noun=noun,
         estimates=outputs[f"{noun}s"],
         rejected=outputs.get("rejected", pd.DataFrame()),
-        roads=_roads(run) if usable and noun == "cost" else None,
+        **roads,
         shares=outputs.get("behaviours"),
         metres=outputs.get("metres"),
         drivers=drivers,
@@ -107,52 +109,20 @@ def model_report(run: Any) -> str:
     )
 
 
-def _roads(run: Any) -> dict[str, Any]:
-    worst = run.trips.nsmallest(DRAWN, "reliability")
-    choices, links = run.explain(*worst.index), run.network.links
-    names = links["name"].fillna("") if "name" in links else pd.Series("", links.index)
-    names = names.astype("str").str.replace(r"^\['|'\]$", "", regex=True).str.replace("', '", ", ")
-    driven = np.bincount(np.concatenate([*map(np.unique, run.data)]), minlength=len(links))
+def _roads(run: Any, outputs: dict[str, pd.DataFrame]) -> dict[str, Any]:
+    """What the part for a manager reads."""
+    fleet, fixes = Findings(run), outputs.get("fixes")
+    driven = np.bincount(np.concatenate([*map(np.unique, run.data)]), minlength=run.network.n_links)
     return {
-        "map": _map(run, names, driven),
-        "schematic": run.network.points is None,
-        "driven": np.mean(driven > 0),
-        "names": names,
-        "trips": [
-            {
-                "id": trip,
-                "scores": scores,
-                "picture": _picture(partial(maps.plot_trip, run, trip, choices=choices), width=3.8),
-                "turns": maps.odd_turns(choices.loc[trip]),
-            }
-            for trip, scores in worst.iterrows()
-        ],
-    }
-
-
-def _map(run: Any, names: pd.Series, driven: np.ndarray) -> dict[str, Any]:
-    """What the page's script draws: the links that have a place, within a square of a million."""
-    placed = np.isfinite(run.layout).all((1, 2))
-    points = run.lines[placed[run.lines.index]]
-    points = points - points.min()
-    points = (1e6 * points / points.to_numpy().max(initial=1e-12)).astype(int)
-    layers = {}
-    for name, values in maps.layers(run).items():
-        (label, colours), scale = maps.LAYERS[str(name)], maps.scale(values)
-        palette = mpl.colormaps[colours](np.linspace(0.08, 1, SHADES))
-        layers[name] = {
-            "label": label,
-            "palette": [*map(mpl.colors.to_hex, palette)],
-            "limits": [f"{limit:.2g}" for limit in (scale.vmin, scale.vmax)],
-            "shade": (scale(values[placed].values) * (SHADES - 1)).filled(0).astype(int).tolist(),
-        }
-    return {
-        "lines": [line.tolist() for line in by_link(points) if len(line)],
-        "id": names.index[placed].tolist(),
-        "name": names[placed].tolist(),
-        "trips": driven[placed].tolist(),
-        "cost": run.costs.loc[placed, ["mean", "lower", "upper"]].round(3).values.tolist(),
-        "layers": layers,
+        "fleet": fleet,
+        "drawing": road_data(run, fleet, driven),
+        "covered": np.mean(driven > 0),
+        "avoided": fleet.streets.avoided(STREETS),
+        "favoured": fleet.streets.favoured(STREETS),
+        "differences": fleet.streets.by_group(STREETS // 2),
+        "fixes": None if fixes is None else fixes["fixes"],
+        "most_drivers": DRIVERS,
+        "mostly_unexplained": run.mostly_unexplained,
     }
 
 

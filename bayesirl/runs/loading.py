@@ -7,8 +7,9 @@ from bayesirl.runs.leaderboard_run import LeaderboardRun
 from bayesirl.runs.mixture_run import MixtureRun
 from bayesirl.runs.model_run import ModelRun
 from bayesirl.runs.rank_run import RankRun
+from bayesirl.runs.route_run import RouteRun
 from bayesirl.runs.run import Run
-from bayesirl.runs.trip_runs import MDPRun, RouteRun
+from bayesirl.runs.trip_runs import MDPRun
 
 KINDS: dict[str, type[Run]] = {
     "routes": RouteRun,

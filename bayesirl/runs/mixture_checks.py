@@ -7,7 +7,6 @@ import numpy as np
 
 from bayesirl.data.trips import Trips
 from bayesirl.models.behaviour_paths import each_exit, new_trips
-from bayesirl.planning.gap_weights import GOES_ON
 from bayesirl.planning.problem import Problem
 from bayesirl.planning.records import Records
 from bayesirl.planning.soft import log_sums
@@ -27,7 +26,7 @@ def check(problem: Problem, scorer: MixtureScorer, draws: int, seed: int) -> Che
         problem.records.members,
     )
     rows = scorer.draws.sizes["row"]
-    real = [Records.of(trips.take(own), True) for own in members.values()]
+    real = [problem.records.like(trips.take(own)) for own in members.values()]
     counts, by_trip = [], np.zeros((2, problem.n_trips))
     each = scorer.each(max(draws // DEARER, 3))
     for tables, log_share in scorer.tables(trips.network, list(members), each):
@@ -37,7 +36,7 @@ def check(problem: Problem, scorer: MixtureScorer, draws: int, seed: int) -> Che
         new = _with_gaps(Walks(problem, *drawn[:-1]).trips(), trips)
         counts.append(found := np.zeros((2, problem.n_trips, len(SETS) * len(EDGES))))
         for own, old, table in zip(members.values(), real, tables, strict=True):
-            made = Records.of(new.take(own), True)
+            made = old.like(new.take(own))
             seen, simulated = (_step_log_probs(table[0], one) for one in (old, made))
             found[:, own] = _odd_counts(old, seen), _odd_counts(made, simulated)
             habits = (
@@ -66,9 +65,7 @@ def _with_gaps(new: Any, real: Trips) -> Trips:
 
 def _step_log_weights(log_weight: np.ndarray, records: Records) -> np.ndarray:
     gaps = records.gap_weights(1).on_host(log_weight[None])[0]
-    return (
-        np.append(log_weight, gaps)[records.step] - np.log(GOES_ON) * records.skipped[records.onto]
-    )
+    return np.append(log_weight, gaps)[records.step] + records.refund[records.onto]
 
 
 def _step_log_probs(log_weight: np.ndarray, records: Records) -> np.ndarray:

@@ -1,20 +1,28 @@
 """A run of the mixture of behaviours."""
 
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import special
 
+from bayesirl.cluster import Cluster
+from bayesirl.data.tables import Source
+from bayesirl.data.trips import Trips
 from bayesirl.data.units import link_metres
+from bayesirl.errors import InputError
 from bayesirl.models.choices import Moves
 from bayesirl.models.pace import Pace, delays
 from bayesirl.models.path_likelihood import DIRECT, Behaviour
+from bayesirl.planning.gap_weights import gap_chance
 from bayesirl.planning.problem import Problem
 from bayesirl.runs import mixture_checks, summaries, trip_checks
+from bayesirl.runs.live import live_table
 from bayesirl.runs.mixture_scoring import MixtureScorer, trip_table
-from bayesirl.runs.trip_runs import RouteRun
+from bayesirl.runs.route_run import RouteRun
 
 TURNS = {"left": "a left turn", "right": "a right turn", "u_turn": "a U-turn"}
 
@@ -67,6 +75,70 @@ class MixtureRun(RouteRun):
                         rows[f"{name}, over 100 m"] = amount * 100 / np.median(metres[metres > 0])
         return summaries.of_draws(pd.DataFrame(rows, dtype=float).T.rename_axis("feature"))
 
+    def rewards(self, group: int = -1) -> np.ndarray:
+        if group < 0:
+            return self.moves.reward
+        each = self._scorer.tables(self.network, [group], self._scorer.each())
+        return np.stack([tables[0, 0] for tables, _ in each])
+
+    def _mean_reward(self, group: int) -> np.ndarray:
+        return self._mean_rewards[group]
+
+    @cached_property
+    def _mean_rewards(self) -> np.ndarray:
+        return self._scorer.mean_rewards(self.network, [*range(len(self.groups)), -1])
+
+    @property
+    def _has_group_costs(self) -> bool:
+        return "group_shift" in self.tree["posterior"]
+
+    @property
+    def group_costs(self) -> pd.DataFrame:
+        """As `costs` for each group, and its `difference` from their mean, with an interval."""
+        shift, cost = self._group_shift(), self.tree["posterior"]["cost"]
+        draws = xr.Dataset({"cost": (shift + cost), "difference": shift - shift.mean("group")})
+        cost_table, difference = (summaries.of(draws, name) for name in ("cost", "difference"))
+        difference = difference.drop(columns="sd").set_axis(
+            ["difference", "difference_lower", "difference_upper"], axis=1
+        )
+        return cost_table.join(difference)
+
+    def difference(self, group: str, other: str) -> pd.DataFrame:
+        """As `costs`, for how much more each link costs one group than another."""
+        shift, (first, second) = (
+            self._group_shift(),
+            (self._group(name, None) for name in (group, other)),
+        )
+        found = shift.isel(group=first, drop=True) - shift.isel(group=second, drop=True)
+        return summaries.of(found.to_dataset(name="difference"), "difference")
+
+    def _group_shift(self) -> xr.DataArray:
+        if not self._has_group_costs:
+            raise InputError("this run has one set of costs; fit it `by` a column or by period")
+        posterior = self.tree["posterior"]
+        return posterior["group_shift"] * posterior.get("cost_scale", 1.0)
+
+    def score_live(
+        self,
+        trips: Trips | Source,
+        destination: str | None = None,
+        fill_gaps: bool = False,
+        *,
+        group: str | None = None,
+        at: Any = None,
+    ) -> pd.DataFrame:
+        """`p_anomalous` after each recorded link of trips that may be under way, by `position`.
+
+        No row depends on where the trip went next. Pace plays no part.
+
+        Args:
+            destination: The link that all are bound for. By default each trip's is in its column
+                `destination`, or else is its last link.
+        """
+        self._check_finite()
+        found = self._read(trips, fill_gaps, self._group(group, at))
+        return live_table(found, destination, self._scorer, self._gap_chance)
+
     def misfits(self) -> list[str] | None:
         failed = super().misfits()
         if failed is not None and (direct := self.shares["mean"].get(DIRECT, 0)) < 0.5:
@@ -78,18 +150,29 @@ class MixtureRun(RouteRun):
 
     def outputs(self) -> dict[str, pd.DataFrame]:
         metres = {"metres": table} if len(table := self.metres) else {}
-        return super().outputs() | {"behaviours": self.shares} | metres
+        groups = {"group_costs": self.group_costs} if self._has_group_costs else {}
+        return super().outputs() | {"behaviours": self.shares} | metres | groups
 
     @cached_property
     def _scorer(self) -> Any:
         behaviours = tuple(Behaviour(**one) for one in self.info["behaviours"])
         return MixtureScorer(self.tree["moves"].to_dataset(), behaviours)
 
-    def _checked(self, problem: Problem, draws: int, seed: int) -> trip_checks.Check:
-        return mixture_checks.check(problem, self._scorer, draws, seed)
+    @cached_property
+    def _gap_chance(self) -> np.ndarray:
+        """That of the fitted trips, so that a new one scores as it would alone."""
+        return gap_chance(cast(Trips, self.data))
 
-    def _score(self, trips: Any) -> pd.DataFrame:
-        problem, fitted = Problem.of(trips), self.data
+    def _checked(self, problem: Problem, draws: int, seed: int) -> trip_checks.Check:
+        return mixture_checks.check(
+            replace(problem, gap_chance=self._gap_chance), self._scorer, draws, seed
+        )
+
+    def _score(self, trips: Any, cluster: Cluster | None = None) -> pd.DataFrame:
+        problem, fitted = (
+            replace(Problem.of(trips, cluster=cluster), gap_chance=self._gap_chance),
+            self.data,
+        )
         log_prob, chances = self._scorer.score(problem)
         pace, delay = Pace(**self.info["pace"]), delays(trips, fitted)  # type: ignore[arg-type]
         table = trip_table(problem, chances, self._scorer, pace, delay)

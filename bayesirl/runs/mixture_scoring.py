@@ -67,9 +67,12 @@ class MixtureScorer:
 
     def each(self, most: int | None = None) -> Iterator[Draw]:
         """Every draw, or this many, evenly spaced."""
-        size, log_share = self.draws.sizes["sample"], self.draws["log_share"].values
-        for row in np.linspace(0, size - 1, most or size).round().astype(int):
-            yield Draw(self._unpacked("cost", row), log_share[row], self._unpacked("shift", row))
+        size = self.draws.sizes["sample"]
+        return map(self.draw, np.linspace(0, size - 1, most or size).round().astype(int))
+
+    def draw(self, row: int) -> Draw:
+        log_share = self.draws["log_share"].values[row]
+        return Draw(self._unpacked("cost", row), log_share, self._unpacked("shift", row))
 
     @property
     def mean(self) -> Draw:

@@ -36,6 +36,7 @@ Z = 2.576
 # Trips are noise if the rewards surely explain little of them, and may explain next to nothing.
 # That is above zero, since reliabilities that are fitted to noise explain a trace of it.
 LITTLE, NEXT_TO_NOTHING = 0.05, 0.01
+NOISE = "The trips look like random choices"
 FEWEST_TRIPS = 10  # for a standard error that can be trusted
 # A trip whose choices habit alone gives a higher log-probability says nothing of the rewards.
 FORCED = -0.1
@@ -141,7 +142,7 @@ def misfits(found: Check, info: dict[str, Any]) -> list[str] | None:
     is_noise = share + margin < LITTLE and share - margin < NEXT_TO_NOTHING
     if is_noise and len(explained) >= FEWEST_TRIPS:
         failed.append(
-            f"The trips look like random choices: the rewards explain {max(share, 0):.0%} of them "
+            f"{NOISE}: the rewards explain {max(share, 0):.0%} of them "
             "(McFadden's R²), so the order of costs or rewards means little. Check that each "
             "trip's steps are in order, and that the trips were made on this network or MDP."
         )

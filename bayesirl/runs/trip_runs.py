@@ -1,41 +1,32 @@
-"""Runs fitted to trips, on a road network or in a tabular MDP."""
+"""What runs fitted to trips share, and those in a tabular MDP."""
 
-import json
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self
 
 import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bayesirl.cluster import Cluster
 from bayesirl.compiling import tracing
 from bayesirl.data.mdp import Demonstrations
-from bayesirl.data.network import RoadNetwork, ends_of
-from bayesirl.data.read_trips import on_network
-from bayesirl.data.tables import Source
 from bayesirl.data.trips import Trips
-from bayesirl.decisions.best_route import Route, plan_route
 from bayesirl.decisions.robust import RobustPolicy, robust_policy
-from bayesirl.errors import InputError, check_risk
+from bayesirl.errors import InputError
 from bayesirl.forking import exclusive
 from bayesirl.inference.paper.e_step_check import compare_e_step, samples_needed
 from bayesirl.inference.target import Call, Target
 from bayesirl.models.choices import Moves, RobustChoices
 from bayesirl.models.drivers import pooled_shares
 from bayesirl.planning.problem import Problem
-from bayesirl.report import export
-from bayesirl.report.layout import lines
-from bayesirl.runs import effects, storage, trip_model, turns
+from bayesirl.runs import storage, trip_model
 from bayesirl.runs import trip_checks as predictive
 from bayesirl.runs.run import Run
 from bayesirl.runs.scoring import Scorer
 from bayesirl.runs.tree import by_site
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 
 class TripRun(Run):
@@ -185,116 +176,13 @@ class TripRun(Run):
             (kind,) = Target.of(call).sites.kinds.values()
         return kind
 
-    def _score(self, trips: Trips | Demonstrations) -> pd.DataFrame:
+    def _score(self, trips: Any, cluster: Cluster | None = None) -> pd.DataFrame:
+        if cluster:
+            raise InputError("a scheduler is for runs of the mixture")
         per = self.info["settings"]["per"]
         return self._scorer.score(
             Problem.of(trips, "trip" if per == "driver" and trips.drivers is None else per)
         )
-
-
-class RouteRun(TripRun):
-    """A fit to trips on a road network."""
-
-    @property
-    def network(self) -> RoadNetwork:
-        return self.data.network  # type: ignore[union-attr]
-
-    @property
-    def costs(self) -> pd.DataFrame:
-        """Each link's cost: `mean`, `sd`, and the 90% interval from `lower` to `upper`."""
-        return self._costs.copy()
-
-    @cached_property
-    def _costs(self) -> pd.DataFrame:
-        return self.summary("cost")
-
-    @property
-    def trips(self) -> pd.DataFrame:
-        """As for any run and, if gaps were to be filled, how many links were `filled` in."""
-        return _with_filled(super().trips, self.data)  # type: ignore[arg-type]
-
-    @cached_property
-    def lines(self) -> pd.DataFrame:
-        """`x` and `y` of the points through which maps draw each link, by its position."""
-        return lines(self.network)
-
-    @property
-    def layout(self) -> np.ndarray:
-        """[links, 2, 2], where maps draw each link's start and end."""
-        return ends_of(self.lines)
-
-    @property
-    def rejected(self) -> pd.DataFrame:
-        """The `reason` for each trip that could not be used."""
-        return self.tables["rejected"].copy()
-
-    def score(self, trips: Trips | Source, fill_gaps: bool = False) -> pd.DataFrame:
-        """`steps`, `log_prob`, `reliability`, `p_anomalous` and `problem` for every input trip.
-
-        `log_prob` is that of the whole path given its first and last link, with α and the costs
-        integrated out. With `fill_gaps`, `filled` counts the links that were put into gaps, and
-        the other columns leave out every turn onto or off those links.
-        """
-        trips = replace(on_network(trips, self.network, fill_gaps), bad=None)
-        columns = ["steps", "log_prob", "reliability", "p_anomalous"]
-        table = self._score(trips) if len(trips) else pd.DataFrame(columns=columns, dtype=float)
-        order = pd.Index(trips.input_order or [*trips.ids, *trips.rejected], name="trip")
-        table = table.reindex(order).astype({"steps": "Int64"})
-        problems = [trips.rejected.get(trip, "") for trip in order]
-        table.insert(len(columns), "problem", problems)
-        return _with_filled(table, trips)
-
-    def plan(self, origin: str, destination: str, risk: float = 0.0) -> Route:
-        """The route from one link to another with the least expected cost.
-
-        With a `risk` such as 0.9, it has the least mean cost over the dearest tenth of posterior
-        draws (the CVaR), so it keeps off roads of which little is known.
-        """
-        check_risk(risk)
-        start, end = map(self.network.position, (origin, destination))
-        if not np.isfinite(self.moves.reward).all():
-            raise InputError("this run's costs are not finite, so no route can be planned")
-        return plan_route(self.network, -self.moves.reward, start, end, risk)
-
-    def explain(self, *trips: str) -> pd.DataFrame:
-        """Each choice of some fitted trips: the `link` that it was on and the one that it `took`.
-
-        `probability` is that of a fully reliable driver doing the same, at the posterior mean, and
-        `expected` is what that driver would most likely do. A choice within a filled gap was not
-        observed, and has no `probability`.
-        """
-        positions = self.tables["trips"].index.get_indexer([*map(str, trips)])
-        if not trips or (positions < 0).any():
-            raise InputError(f"{trips} are not the ids of trips that were fitted")
-        chosen = cast(Trips, self.data.take(positions))
-        table = turns.explain(replace(chosen, filled=None), self._scorer)
-        return table.assign(probability=table["probability"].where(chosen.observed))
-
-    def to_geojson(self) -> dict[str, Any]:
-        """Each link as a line, with its attributes and its `cost`, in a dict for JSON."""
-        return export.to_geojson(self.network, self.costs)
-
-    def to_networkx(self, graph: "nx.Graph | None" = None) -> "nx.Graph":
-        """A graph whose edges have `cost`, `cost_sd`, `cost_lower` and `cost_upper`.
-
-        It is a directed copy of the `graph` that was fitted, or else a new one keyed by link.
-        """
-        if graph is None:
-            return export.new_graph(self.network, self.costs)
-        return export.onto_graph(graph, self.costs)
-
-    def feature_scales(self) -> pd.DataFrame:
-        return effects.route_scales(self.network)
-
-    def outputs(self) -> dict[str, pd.DataFrame]:
-        return {"costs": self.costs, "rejected": self.rejected, **super().outputs()}
-
-    def documents(self) -> dict[str, str]:
-        points, found = self.network.points, super().documents()
-        # GeoJSON is in degrees, and a GIS would put anything else in the wrong place.
-        if points is not None and not (points.abs() > [180, 90]).any(axis=None):
-            found["costs.geojson"] = json.dumps(self.to_geojson(), ensure_ascii=False)
-        return found
 
 
 class MDPRun(TripRun):
@@ -332,10 +220,3 @@ class MDPRun(TripRun):
 
     def outputs(self) -> dict[str, pd.DataFrame]:
         return {"rewards": self.rewards, **super().outputs()}
-
-
-def _with_filled(table: pd.DataFrame, trips: Trips) -> pd.DataFrame:
-    if trips.filled is None:
-        return table
-    counts = pd.Series([marks.sum() for marks in trips.filled], trips.ids, dtype="Int64")
-    return table.assign(filled=counts)

@@ -29,6 +29,9 @@ OFF_WORDS = "0", "false", "off", "no", "vacant", "empty", "free"
 LEAST_REACH = 200.0
 # A fix so many metres from its match counts 0.61 toward the trip's quality.
 FAIR_MISS = 25.0
+# A route between two fixes is e times less likely for each so many metres more: a few, and a share
+# of the usual distance between the trace's fixes.
+EXCESS, EXCESS_SHARE = 12.0, 0.06
 POINTS_PER_PART = 20_000
 
 
@@ -142,7 +145,10 @@ def _matched(
     count = max(size // POINTS_PER_PART, min(cores(), size // 500), 1)
     cuts = np.unique(np.searchsorted(first, np.linspace(0, size, count + 1)))
     cell, first_nearby, nearby = road_map.nearby(points.x, points.y)
-    arrays = points.x, points.y, points.arrives, cell
+    steps = pd.Series(np.hypot(np.diff(points.x, prepend=0), np.diff(points.y, prepend=0)))
+    spacing = steps.mask(steps.index.isin(first)).groupby(points.run).transform("median").fillna(0)
+    per_metre = 1 / (EXCESS + EXCESS_SHARE * spacing.to_numpy())
+    arrays = points.x, points.y, points.arrives, per_metre, cell
     parts = [
         (first[a : b + 1] - first[a], *(array[first[a] : first[b]] for array in arrays))
         for a, b in pairwise(cuts)

@@ -67,6 +67,8 @@ class RoadMap:
         usable = (drawn > 0) & (network.lengths > 0)
         unit = np.median(drawn[usable] / network.lengths[usable]) if usable.any() else 0.0
         length = np.maximum(0.97 * drawn, unit * network.lengths * (network.measure == "length"))
+        # Of links that lie on top of each other, every trip is to take the same: the last.
+        length *= 1 - 1e-6 * np.arange(len(length)) / len(length)
         size *= (length / np.maximum(drawn, 1e-9))[owner]
         along = pd.Series(size).groupby(owner).cumsum().to_numpy()
         segments = np.column_stack([start, step, along - size, along])

@@ -14,19 +14,22 @@ function reset() {
 }
 
 // A link is drawn to its right, so that both directions of a street show.
-function onScreen(link) {
+function shifted(link, view, aside) {
   const line = links.lines[link];
   return line.map(([x, y], i) => {
     const [behind, ahead] = [line[i - 1] ?? line[i], line[i + 1] ?? line[i]];
     const [dx, dy] = [ahead[0] - behind[0], ahead[1] - behind[1]];
-    const shift = (0.6 * width) / (Math.hypot(dx, dy) || 1);
+    const shift = aside / (Math.hypot(dx, dy) || 1);
     return [view.x + shift * dy + view.scale * x, view.y + shift * dx - view.scale * y];
   });
 }
 
-function stroke(chosen, colour, thickness) {
+const onScreen = (link) => shifted(link, view, 0.6 * width);
+const stroke = (chosen, colour, thickness) => strokeLines(pen, chosen.map(onScreen), colour, thickness);
+
+function strokeLines(pen, lines, colour, thickness) {
   pen.beginPath();
-  for (const [start, ...rest] of chosen.map(onScreen)) {
+  for (const [start, ...rest] of lines) {
     pen.moveTo(...start);
     for (const point of rest) pen.lineTo(...point);
   }
@@ -39,14 +42,17 @@ function draw() {
   canvas.width = canvas.clientWidth * devicePixelRatio;
   canvas.height = canvas.clientHeight * devicePixelRatio;
   pen.scale(devicePixelRatio, devicePixelRatio);
-  width = Math.min(Math.max((typical * view.scale) / 10, 1), 6);
+  width = Math.min(Math.max((typical * view.scale) / 10, 1.3), 6);
   const groups = palette.map(() => []);
   shade.forEach((level, link) => groups[level].push(link));
-  groups.forEach((group, level) => stroke(group, palette[level], width));
+  for (const used of [false, true]) {
+    pen.globalAlpha = used ? 1 : 0.25;
+    groups.forEach((group, level) => stroke(group.filter((link) => links.trips[link] > 0 === used), palette[level], width));
+  }
   if (hovered >= 0) stroke([hovered], "#e0261b", width + 2);
   document.getElementById("ramp").style.background = `linear-gradient(to right, ${palette})`;
-  document.getElementById("low").textContent = `≤ ${limits[0]}`;
-  document.getElementById("high").textContent = `≥ ${limits[1]}`;
+  document.getElementById("low").textContent = limits[0];
+  document.getElementById("high").textContent = limits[1];
 }
 
 function zoom(factor, x = canvas.clientWidth / 2, y = canvas.clientHeight / 2) {

@@ -1,0 +1,124 @@
+"""The probability of the beginning of a path under each behaviour, given where it is bound."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from bayesirl.kernels.simd import LANES
+from bayesirl.kernels.weights import LOG_ZERO
+from bayesirl.models.path_likelihood import LAPSES, NEVER, ONSET, Behaviour, PathLikelihood
+from bayesirl.planning.dissection import Dissection
+from bayesirl.planning.records import Records
+from bayesirl.planning.soft import SoftValues
+
+# A waypoint that lies ahead is summed over so many links, which are spread evenly over the network.
+WAYPOINTS = 16 * LANES
+
+
+class UnderWay:
+    """For each visit of some trips that share their costs.
+
+    Args:
+        destination: [trips], which each can still reach.
+    """
+
+    def __init__(
+        self,
+        records: Records,
+        behaviours: tuple[Behaviour, ...],
+        rows: int,
+        destination: np.ndarray,
+    ) -> None:
+        self.records, self.behaviours, self.rows = records, behaviours, rows
+        bound = replace(records, ends=np.stack([records.ends[0], destination]))
+        self._whole, self._values = (
+            PathLikelihood(bound, behaviours, rows),
+            bound.values([True] * rows),
+        )
+        self._first = np.searchsorted(records.trip, records.trip)
+        self._arrived = (np.diff(records.trip, append=-1) != 0) & (
+            records.link == destination[records.trip]
+        )
+
+        network = records.trips.network
+        spaced = (
+            np.linspace(0, network.n_links - 1, min(WAYPOINTS, network.n_links)).round().astype(int)
+        )
+        self._waypoints = np.argsort(Dissection.of(network).position)[spaced]
+        self._setting_out = sorted({one.waypoint for one in behaviours if one.waypoint is not None})
+        self._links, self._row = np.unique(records.link, return_inverse=True)
+        pairs = np.stack(
+            [self._links.repeat(len(spaced)), np.tile(self._waypoints, len(self._links))]
+        )
+        self._toward = SoftValues(network, [pairs] * len(self._setting_out), True)
+
+    def log_probs(self, table: np.ndarray) -> np.ndarray:
+        """[behaviours, visits]. A trip that is on its destination at its last visit has ended."""
+        records, whole, first, size = (
+            self.records,
+            self._whole,
+            self._first,
+            len(self.records.trips),
+        )
+        z = self._values.distinct(table[: self.rows])
+        there, onward = np.stack(
+            [z[place[size:]].reshape(2, -1) for place in self._values.places], 1
+        )
+        steps = np.zeros((len(table), len(first)))
+        steps[:, records.onto] = whole.steps(table)[records.step].T
+        running = (total := steps.cumsum(1)) - total[:, first]
+        # The weight of the path so far and of all the ways on from it.
+        ahead = running[: self.rows] + np.where(self._arrived, 0, onward)
+        toward = self._toward_waypoints(table, running)
+        found, idle = [], iter(running[self.rows :])
+        for _, row, waypoint, lapse in self.behaviours:
+            if waypoint is not None:
+                turning = running[waypoint] - there[waypoint] - running[row] - onward[row]
+                passed = self._so_far(turning + whole.waypoint) + ahead[row]
+                found.append(np.logaddexp(passed, toward[waypoint]))
+            else:
+                direct = ahead[row] - onward[row, first]
+                gain = 0 if lapse is None else self._lapses(next(idle) - running[row] - onward[row])
+                found.append(direct + gain)
+        return np.stack(found)
+
+    def _toward_waypoints(self, table: np.ndarray, running: np.ndarray) -> dict[int, np.ndarray]:
+        """For each row that trips set out on, the probability that the waypoint is yet to come."""
+        if not self._setting_out:
+            return {}
+        z, found = self._toward.distinct(table[self._setting_out]), {}
+        for row, place in zip(self._setting_out, self._toward.places, strict=True):
+            to_go = z[place].reshape(len(self._links), -1)
+            later = np.where(
+                (self._links[:, None] == self._waypoints) | (to_go < LOG_ZERO / 2), -np.inf, to_go
+            )
+            to_go[to_go < LOG_ZERO / 2] = 0
+            blocks = np.array_split(np.arange(len(self._row)), 1 + len(self._row) // 10_000)
+            sums = [
+                special.logsumexp(later[self._row[b]] - to_go[self._row[self._first[b]]], 1)
+                for b in blocks
+            ]
+            total = running[row] + np.concatenate(sums) - np.log(len(self._waypoints))
+            found[row] = np.where(self._arrived, NEVER, total)
+        return found
+
+    def _lapses(self, gain: np.ndarray) -> np.ndarray:
+        """Over a direct trip's probability: that of a lapse that is over, going on, or to come."""
+        whole, over, going = self._whole, np.full(len(gain), NEVER), np.full(len(gain), NEVER)
+        for turns in range(1, max(LAPSES) + 1):
+            since = np.roll(np.where(whole.room >= turns, whole.onset - gain, NEVER), turns) + gain
+            over = np.logaddexp(over, since) if turns in LAPSES else over
+            if longer := sum(turns < n for n in LAPSES):
+                going = np.logaddexp(going, since + np.log(longer))
+        to_come = np.log(ONSET / (self.records.before + ONSET))
+        return np.logaddexp(
+            self._so_far(over), np.where(self._arrived, NEVER, np.logaddexp(going, to_come))
+        )
+
+    def _so_far(self, terms: np.ndarray) -> np.ndarray:
+        """The log-sum of each trip's terms as far as each visit, by doubling."""
+        total, position, span = terms.copy(), np.arange(len(terms)) - self._first, 1
+        while len(at := np.flatnonzero(position >= span)):
+            total[at], span = np.logaddexp(total[at], total[at - span]), 2 * span
+        return total
