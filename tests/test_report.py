@@ -64,8 +64,8 @@ def test_the_map_zooms_recolours_and_names_the_link_under_the_pointer(city_run, 
         )
     )
     assert page.inner_text(".verdict") == city_run.verdict
-    assert len(page.query_selector_all("img")) == 9
-    assert f"Trip {city_run.trips['reliability'].idxmin()}" == page.inner_text("h3")
+    assert len(page.query_selector_all("img")) == 3
+    assert city_run.trips["p_anomalous"][page.inner_text("h3").removeprefix("Trip ")] > 0.5
 
     # Just to the right of the middle of a link, in a map that fills 94% of the height.
     box, ends = page.locator("#map").bounding_box(), city_run.network.segments
@@ -93,10 +93,37 @@ def test_the_map_zooms_recolours_and_names_the_link_under_the_pointer(city_run, 
     assert picture() != whole
 
 
+def test_the_page_opens_with_what_a_manager_asks(fleet, visit):
+    page, run = visit(fleet.run), fleet.run
+    findings, flagged = page.inner_text(".findings"), run.trips.query("p_anomalous > 0.5")
+    assert f"{len(flagged)} trips" in findings and "does: <b>Bo</b>." in findings
+    assert f"of {len(fleet.fixes):,} GPS fixes" in findings and "20 had no fare" in findings
+    assert [heading.inner_text() for heading in page.query_selector_all("h1, h2")][1:7] == [
+        *("Drivers to review", "Trips to review", "Roads avoided and favoured"),
+        *("What differs by period", "How much of the data was usable", "The statistics"),
+    ]
+    # Main roads are fast in this town, and Avenue 3 is jammed in the morning.
+    assert "Beech Street" in page.inner_text("table:has-text('Favoured')")
+    assert run.streets["upper"]["Beech Street"] < 1 < run.streets["lower"]["Avenue 3"]
+    assert "Avenue 3 +" in page.inner_text(".wordy tr:has-text('morning')")
+    trip, text = page.inner_text("h3").removeprefix("Trip "), page.inner_text(".cards > div")
+    metres = flagged["excess_metres"][trip]
+    assert (f"{metres / 1000:.1f} km" if metres > 995 else f"{round(metres, -1):.0f} m") in text
+    assert "minute" in text and "link" not in text
+    colours = """() => [...document.querySelectorAll(".cards canvas")].map((canvas) => {
+        const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+        const seen = new Set(new Uint32Array(data.buffer));
+        return seen.has(0xff2b39c0) && seen.has(0xffe1ca9e);
+    })"""
+    drawn = page.evaluate(colours)
+    assert len(drawn) >= 12 and all(drawn)
+
+
 def test_a_failed_fit_without_coordinates_says_both(city_run, visit):
     failed = {"convergence": {"converged": False, "problems": ["R̂ is 2"]}}
     page = visit(replace(with_tables(city_run, nodes=None), info=city_run.info | failed))
     assert "did NOT converge: R̂ is 2. Do not rely" in page.inner_text(".verdict.failed")
+    assert "do not act on this page" in page.inner_text(".caution")
     assert "schematic" in page.inner_text("body")
 
 

@@ -5,13 +5,19 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import psutil
 import pytest
 from distributed import Client
 
+import bayesirl as bi
+from bayesirl.cluster import Cluster
+from bayesirl.data.gps import pieces
+from bayesirl.envs import TripSimulator, simulate_gps
 from bayesirl.errors import CellError, InputError
 from bayesirl.experiments.runner import Cell, run_cells
 
@@ -83,34 +89,77 @@ def test_a_cell_that_fails_or_dies_costs_only_itself_and_what_needs_it(tmp_path)
         run_cells([b], tmp_path / "out/a/value")
 
 
-def test_a_dask_cluster_outlives_a_worker_that_is_killed_part_way(tmp_path):
+@contextmanager
+def two_workers(folder):
+    """A scheduler's address, and its workers' processes."""
+
     def dask(*arguments):
         line = [sys.executable, "-m", "dask", *arguments, "--host", "127.0.0.1", "--no-dashboard"]
-        line += ["--dashboard-address", "127.0.0.1:0", "--scheduler-file", tmp_path / "address"]
+        line += ["--dashboard-address", "127.0.0.1:0", "--scheduler-file", folder / "address"]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(HERE), *sys.path])}
-        return subprocess.Popen(line, cwd=tmp_path, env=environment)
+        return subprocess.Popen(line, cwd=folder, env=environment)
 
     processes = [dask("scheduler", "--port", "0")]
     processes += [dask("worker", "--nthreads", "1", "--no-nanny") for _ in range(2)]
-    pool = ThreadPoolExecutor(1)
     try:
-        with Client(scheduler_file=tmp_path / "address", timeout=120) as client:
+        with Client(scheduler_file=folder / "address", timeout=120) as client:
             client.wait_for_workers(2, timeout=120)
             address = client.scheduler.address
-        running = pool.submit(run_cells, cells(tmp_path), tmp_path / "out", address)
-        worker = process_running_c(tmp_path)
-        assert worker.pid in [process.pid for process in processes]
-        worker.kill()
-        (tmp_path / "gate").touch()
-        running.result(120)
+        yield address, {process.pid: process for process in processes[1:]}
     finally:
-        pool.shutdown(wait=False)
         for process in processes:
             process.kill()
             process.wait()
+
+
+def test_a_dask_cluster_outlives_a_worker_that_is_killed_part_way(tmp_path):
+    pool = ThreadPoolExecutor(1)
+    with two_workers(tmp_path) as (address, workers):
+        running = pool.submit(run_cells, cells(tmp_path), tmp_path / "out", address)
+        pool.shutdown(wait=False)
+        workers[process_running_c(tmp_path).pid].kill()
+        (tmp_path / "gate").touch()
+        running.result(120)
     assert values(tmp_path / "out") == {"a": 1, "b": 1, "c": 3, "d": 5}
     # Dask may also redo a result that the dead worker had handed over an instant before.
     assert started(tmp_path).endswith("bccd")
+
+
+@pytest.mark.parametrize("killed_in", ["_match_part", "gradient"])
+def test_routes_on_a_cluster_that_loses_a_worker_are_as_they_are_here(
+    killed_in, town, tmp_path, monkeypatch
+):
+    network, calls, hold = town[0], [], Cluster.hold
+    trips = TripSimulator(network, town[1].costs, 5).trips(150)[0]
+    fixes = simulate_gps(trips, every=20)
+    monkeypatch.setattr(pieces, "POINTS_PER_PART", 100)
+
+    def killing(cluster, function, *args):
+        """The worker dies with the third such piece of work on it."""
+        calls.append(function.__name__)
+        future = hold(cluster, function, *args)
+        if calls[-1] == killed_in and calls.count(killed_in) == 3:
+            future.result()
+            (holder, *_) = cluster.client.who_has([future])[future.key]
+            workers[cluster.client.run(os.getpid)[holder]].kill()
+        return future
+
+    monkeypatch.setattr(Cluster, "hold", killing)
+    with two_workers(tmp_path) as (address, workers):
+        if killed_in == "gradient":
+            found, expected = (
+                bi.fit_routes(network, fixes, draws=20, scheduler=a) for a in (address, None)
+            )
+            pd.testing.assert_frame_equal(found.costs, expected.costs, atol=1e-3)
+            before = calls.count("log_probs")
+            scores = (expected.score(fixes, scheduler=a) for a in (address, None))
+            pd.testing.assert_frame_equal(*scores)
+            assert calls.count("log_probs") >= before + 20
+            assert len(found.simulate()[0]) == len(found.trips)  # With the cluster closed.
+        else:
+            both = (bi.match(network, fixes, scheduler=a).to_frame() for a in (address, None))
+            pd.testing.assert_frame_equal(*both)
+        until(lambda: sum(worker.poll() is None for worker in workers.values()) == 1)
 
 
 def test_a_scheduler_that_cannot_be_used_is_named(tmp_path, monkeypatch):

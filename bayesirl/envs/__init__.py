@@ -9,6 +9,7 @@ from bayesirl.data.trips import Trips as Trips
 from bayesirl.envs.gps import simulate_gps as simulate_gps
 from bayesirl.envs.gridworld import GridWorld as GridWorld
 from bayesirl.envs.gridworld import simulate_agents as simulate_agents
+from bayesirl.envs.osm import make_graph as make_graph
 from bayesirl.envs.reward_field import RewardField as RewardField
 from bayesirl.envs.simulate import TripSimulator as TripSimulator
 from bayesirl.envs.simulate import make_city as make_city

@@ -251,7 +251,7 @@ def _step(
             if state >= 0:
                 # Noise can seem to move a car back along its link, and that is no U-turn.
                 ahead = states.along[state] - along
-                total = cost + per_metre * abs(ahead) + _emission(min(ahead, 0.0), noise) / 2
+                total = cost + per_metre * abs(ahead) + _emission(min(ahead, 0.0), noise)
                 if total < score[state] and _in_time(traces, states.fix[j], fix, abs(ahead)):
                     score[state], back[state], states.joined[state] = total, source, ON_ONE_LINK
                     bound = min(

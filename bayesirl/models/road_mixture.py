@@ -41,7 +41,9 @@ ERRATIC_SHARE, ERRATIC = 0.01, 0.6
 # A wanderer's cost of going on. With more it would head for its last link, and pass for direct.
 MOST_ENDING = 0.35
 # Where the search begins for the sds of a group's own weights, and of its own links' effects.
-GROUP_WEIGHT_SD, GROUP_EFFECT_SD = 0.2, 0.3
+GROUP_WEIGHT_SD, GROUP_EFFECT_SD = 0.1, 0.15
+# Those pass through a sinh of this rate. Most differences are small, and a jam or a ban is not.
+TAIL = 0.01
 
 
 def mixture(
@@ -112,7 +114,8 @@ def _shift(records: Records) -> Array | None:
     def pooled(name: str, plate: str, start: float, relative: np.ndarray) -> Array:
         sd = numpyro.param(f"{name}_sd", start, constraint=positive, scale_of=name)
         with numpyro.plate(plate, len(relative)):
-            return numpyro.sample(name, dist.Normal(0.0, sd * relative))
+            raw = numpyro.sample(name, dist.Normal(0.0, sd * relative))
+        return raw * (1 + TAIL * (raw / (sd * relative)) ** 4)
 
     network, features = records.trips.network, records.features[0].to_numpy()
     of_links = length_features(network).to_numpy()

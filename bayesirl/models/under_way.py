@@ -9,6 +9,7 @@ from bayesirl.kernels.simd import LANES
 from bayesirl.kernels.weights import LOG_ZERO
 from bayesirl.models.path_likelihood import LAPSES, NEVER, ONSET, Behaviour, PathLikelihood
 from bayesirl.planning.dissection import Dissection
+from bayesirl.planning.gap_weights import LEAST_LOOP
 from bayesirl.planning.records import Records
 from bayesirl.planning.soft import SoftValues
 
@@ -90,9 +91,12 @@ class UnderWay:
         z, found = self._toward.distinct(table[self._setting_out]), {}
         for row, place in zip(self._setting_out, self._toward.places, strict=True):
             to_go = z[place].reshape(len(self._links), -1)
-            later = np.where(
-                (self._links[:, None] == self._waypoints) | (to_go < LOG_ZERO / 2), -np.inf, to_go
+            later, here = (
+                np.where(to_go < LOG_ZERO / 2, -np.inf, to_go),
+                self._links[:, None] == self._waypoints,
             )
+            # A link is yet to come only by a loop.
+            later[here] = np.log(np.expm1(later[here].clip(LEAST_LOOP)))
             to_go[to_go < LOG_ZERO / 2] = 0
             blocks = np.array_split(np.arange(len(self._row)), 1 + len(self._row) // 10_000)
             sums = [

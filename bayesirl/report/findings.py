@@ -10,11 +10,13 @@ from bayesirl.data.groups import PERIOD, periods
 from bayesirl.data.times import DAY, UNIX_EPOCH
 from bayesirl.data.units import link_metres
 from bayesirl.decisions.excess import excess
-from bayesirl.report.streets import Streets, street_labels
+from bayesirl.report.streets import street_labels
 
 FLAGGED = 0.5
 # So many trips are drawn, besides the worst of each driver who is listed; or, if none is flagged.
 DRAWN, DRAWN_ANYWAY, DRIVERS = 12, 3, 9
+# A trip is a round trip if more than this share of it is excess.
+ROUND = 0.8
 KINDS = "p_detour", "p_wander", "p_other"
 
 
@@ -27,7 +29,7 @@ class Findings:
 
     @cached_property
     def trips(self) -> pd.DataFrame:
-        """The run's table, with `flagged`, `metres`, `minutes`, `excess_minutes` and `departure`."""
+        """The run's table, with `flagged`, `metres`, `minutes`, `excess_minutes`, `departure`."""
         table, data = self.run.trips, self.data
         if "excess_metres" not in table:
             table = table.join(excess(data, self.run.moves.reward.mean(0)))
@@ -47,13 +49,17 @@ class Findings:
         table["excess_minutes"] = table["minutes"] * (
             table["excess_metres"] / table["metres"]
         ).clip(0, 1)
+        table["round"] = table["flagged"] & (table["excess_metres"] > ROUND * table["metres"])
         return table
 
     @cached_property
     def flagged(self) -> pd.DataFrame:
-        """The likeliest to have wasted the most come first."""
+        """The likeliest to have wasted the most come first, and round trips last."""
         table = self.trips[self.trips["flagged"]].sort_values("reliability", kind="stable")
         at_stake = table["p_anomalous"] * table["excess_metres"].fillna(0).clip(0)
+        at_stake = at_stake.mask(table["round"], -1 / (1 + at_stake))
+        # A round trip has no direct route, so none of it counts as wasted.
+        table.loc[table["round"], ["excess_metres", "excess_minutes"]] = np.nan
         return table.iloc[np.argsort(-at_stake.to_numpy(), kind="stable")]
 
     @cached_property
@@ -107,11 +113,6 @@ class Findings:
         main = lengths.groupby(own["street"]).sum().nlargest(2).index
         each = own[own["street"].isin(main)].groupby("street", sort=False)["link"]
         return {street: int(link.iloc[len(link) // 2]) for street, link in each}
-
-    @cached_property
-    def streets(self) -> Streets:
-        direct = np.flatnonzero(~self.trips["flagged"])
-        return Streets(self.run, direct if len(direct) else np.arange(len(self.trips)))
 
     @cached_property
     def groups(self) -> pd.DataFrame | None:

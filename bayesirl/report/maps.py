@@ -1,12 +1,12 @@
 """Maps of a routes run. Each draws on some axes, or on new ones, and returns them."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.colors import LogNorm
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from scipy import optimize
 
 from bayesirl.data.network import ends_of
@@ -18,8 +18,11 @@ from bayesirl.report.subjects import WithRoads
 
 # Each layer's label and colour map.
 PREFERENCE = "preference"
-LAYERS = {
-    PREFERENCE: ("avoided beyond its length", "coolwarm"),
+LAYERS: dict[str, tuple[str, Any]] = {
+    PREFERENCE: (
+        "avoided beyond its length",
+        LinearSegmentedColormap.from_list("", ["#0b4fa8", "#b9bec6", "#c4170c"]),
+    ),
     "rate": ("cost per typical length", "viridis_r"),
     "cost": ("cost", "viridis_r"),
     "uncertainty": ("uncertainty: sd ÷ cost", "plasma_r"),
@@ -45,7 +48,7 @@ def layers(run: WithRoads) -> pd.DataFrame:
 def scale(values: pd.Series) -> LogNorm:
     low, high = values.quantile([0.03, 0.97]).fillna(1)
     if values.name == PREFERENCE:  # So that grey is as usual, and a trifle is not a strong colour.
-        high = max((high / low) ** 0.5, 1.3)
+        high = max((high / low) ** 0.5, 1.25)
         low = 1 / high
     return LogNorm(low, max(high, 1.01 * low), clip=True)
 

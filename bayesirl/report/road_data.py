@@ -22,7 +22,7 @@ def road_data(run: Any, findings: Findings, driven: np.ndarray) -> dict[str, Any
     lines, layers = [line for line in by_link(points) if len(line)], {}
     for name, values in maps.layers(run).items():
         (label, colours), scale = maps.LAYERS[str(name)], maps.scale(values)
-        palette = mpl.colormaps[colours](np.linspace(0.08, 0.92, SHADES))
+        palette = mpl.colormaps.get_cmap(colours)(np.linspace(0.08, 0.92, SHADES))
         limits = [f"{sign} {limit:.2g}" for sign, limit in (("≤", scale.vmin), ("≥", scale.vmax))]
         layers[name] = {
             "label": label,

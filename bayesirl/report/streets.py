@@ -14,10 +14,11 @@ from bayesirl.data.features import turn_features
 from bayesirl.data.network import RoadNetwork
 from bayesirl.planning.roads import best_routes
 
+NEARBY_TURNS = 3
 # A street is named only if so many trips use it, or would by their shortest routes.
 FEWEST_TRIPS = 5
 # Of many streets and groups some differ by chance, so a difference must be so large and so sure.
-LEAST_DIFFERENCE, SDS = 0.05, 3.0
+LEAST_DIFFERENCE, SDS = 0.05, 2.5
 
 
 def street_names(network: RoadNetwork) -> pd.Series:
@@ -28,17 +29,28 @@ def street_names(network: RoadNetwork) -> pd.Series:
 
 
 def street_labels(network: RoadNetwork) -> pd.Series:
-    """What to call each link."""
+    """What to call each link. One without a name goes by a named road that it soon leads to."""
     names = street_names(network)
+    near = names.mask(names == "").reset_index(drop=True)
+    for _ in range(NEARBY_TURNS):
+        near = near.fillna(near[network.to_link].groupby(network.from_link).first())
+    names = names.mask(names == "", ("a road near " + near).fillna("").array)
     return names.mask(names == "", "link " + names.index.to_series())
 
 
 class Streets:
-    """For a run, and some of its trips that are direct."""
+    """For a run, by its trips that are not flagged."""
 
-    def __init__(self, run: Any, direct: np.ndarray) -> None:
+    def __init__(self, run: Any) -> None:
+        direct = np.flatnonzero(~(run.tables["trips"]["p_anomalous"] > 0.5))
+        direct = direct if len(direct) else np.arange(len(run.data))
         self.run, network, trips = run, run.network, run.data.take(direct)
-        self.street, self.names = pd.factorize(street_labels(network))
+        labels = street_labels(network)
+        # Roads without a name are not all one street.
+        vague = labels.str.startswith("a road near")
+        self.street, self.names = pd.factorize(
+            labels.mask(vague, labels + " (link " + labels.index + ")")
+        )
         link, trip = (
             np.concatenate(trips.paths),
             np.repeat(np.arange(len(trips)), [*map(len, trips)]),
@@ -84,7 +96,7 @@ class Streets:
         felt = self._felt(-1)
         lower, upper = np.quantile(felt, [0.05, 0.95], 1)
         table = self.use.assign(mean=felt.mean(1), lower=lower, upper=upper)
-        return table[self._is_used]
+        return table[self._is_used].rename_axis("street")
 
     @property
     def _is_used(self) -> pd.Series:

@@ -20,6 +20,7 @@ from bayesirl.decisions.best_route import Route, plan_route
 from bayesirl.errors import InputError, check_risk, check_sampling
 from bayesirl.report import export
 from bayesirl.report.layout import lines
+from bayesirl.report.streets import Streets
 from bayesirl.runs import effects, turns
 from bayesirl.runs.traffic import Traffic
 from bayesirl.runs.trip_checks import NOISE
@@ -79,6 +80,19 @@ class RouteRun(TripRun):
         """Whether the trips look like noise, or most are flagged. No finding then stands."""
         is_noise = any(text.startswith(NOISE) for text in self._adequacy["misfits"])
         return is_noise or bool(self.tables["trips"]["p_anomalous"].mean() > 0.5)
+
+    @property
+    def streets(self) -> pd.DataFrame:
+        """For each street that matters, the cost of a metre of it over that of an average street.
+
+        That is the `mean`, from `lower` to `upper`. `trips` of the direct ones use it, and
+        `shortest` would if all took their shortest routes.
+        """
+        return self.by_street.table[["mean", "lower", "upper", "trips", "shortest"]]
+
+    @cached_property
+    def by_street(self) -> Streets:
+        return Streets(self)
 
     def rewards(self, group: int = -1) -> np.ndarray:
         """[draws, turns], what routes are planned on, for a position in `groups` or for all."""
@@ -290,8 +304,15 @@ class RouteRun(TripRun):
         return effects.route_scales(self.network)
 
     def outputs(self) -> dict[str, pd.DataFrame]:
+        streets = {"streets": self.streets} if np.isfinite(self.moves.reward).all() else {}
         fixes = {"fixes": self.tables["fixes"]} if "fixes" in self.tables else {}
-        return {"costs": self.costs, "rejected": self.rejected, **fixes, **super().outputs()}
+        return {
+            "costs": self.costs,
+            "rejected": self.rejected,
+            **fixes,
+            **streets,
+            **super().outputs(),
+        }
 
     def documents(self) -> dict[str, str]:
         points, found = self.network.points, super().documents()

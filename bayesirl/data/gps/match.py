@@ -1,25 +1,29 @@
-"""Match GPS fixes to a network, and make trips of the matches."""
+"""From GPS fixes to trips, with their ids, drivers and times, and an account of every fix."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from bayesirl.cluster import Cluster
 from bayesirl.data import trip_times
+from bayesirl.data.gps.pieces import Pieces, match_points
 from bayesirl.data.gps.read_fixes import Fixes
 from bayesirl.data.gps.road_map import RoadMap
-from bayesirl.data.gps.traces import MATCHED, OFF, SHORT, STRAY, USES, Sifted, sift
+from bayesirl.data.gps.traces import MATCHED, OFF, SHORT, USES, Sifted, sift
 from bayesirl.data.groups import column_for
 from bayesirl.data.network import RoadNetwork
-from bayesirl.data.trip_columns import METER_OFF, METERS, POOR, drivers_of, other_columns
+from bayesirl.data.trip_columns import (
+    DESTINATION,
+    METER_OFF,
+    METERS,
+    POOR,
+    drivers_of,
+    other_columns,
+)
 from bayesirl.data.trips import Trips
-from bayesirl.kernels import matching
-from bayesirl.kernels.threads import cores, on_all_cores
-from bayesirl.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +31,6 @@ log = logging.getLogger(__name__)
 OFF_WORDS = "0", "false", "off", "no", "vacant", "empty", "free"
 # A trip that was cut from a log must get so many metres from its start. Parked cars drift.
 LEAST_REACH = 200.0
-# A fix so many metres from its match counts 0.61 toward the trip's quality.
-FAIR_MISS = 25.0
-# A route between two fixes is e times less likely for each so many metres more: a few, and a share
-# of the usual distance between the trace's fixes.
-EXCESS, EXCESS_SHARE = 12.0, 0.06
-POINTS_PER_PART = 20_000
 
 
 def match_fixes(
@@ -50,58 +48,38 @@ def match_fixes(
     cuts = list(dict.fromkeys([*named, *filter(None, [meter])]))
     trace, ids = _traces(fixes)
     points = sift(fixes, trace[fixes.row], road_map, cuts)
-    miss, (first, last, size), links, seen = _matched(points, road_map, cluster)
+    found = match_points(points, road_map, cluster, LEAST_REACH if fixes.are_logs else 0.0)
+    use = points.use.copy()
+    use[points.fix] = found.use
+    counts = np.bincount(use, minlength=len(USES)).tolist()
 
-    piece = np.searchsorted(first, np.arange(len(miss)), "right") - 1
-    inside = np.arange(len(miss)) <= np.append(last, -1)[piece]
-    usable = size > 1
-    if fixes.are_logs and len(first):
-        start = first[piece]
-        far = np.hypot(points.x - points.x[start], points.y - points.y[start]) > LEAST_REACH
-        usable &= np.bincount(piece[inside], (far & np.isfinite(miss))[inside], len(first)) > 0
-    found = np.where(np.append(usable, False)[piece], MATCHED, SHORT)
-    points.use[points.fix] = np.select([np.isnan(miss), np.isinf(miss)], [OFF, STRAY], found)
-    counts = np.bincount(points.use, minlength=len(USES))
-
-    quality, ends = _quality(points, miss, first, last)[usable], np.cumsum(size)
-    spans = [slice(a, b) for a, b in zip((ends - size)[usable], ends[usable], strict=True)]
-    seen[ends - size] = seen[ends - 1] = True
-    seen[np.repeat(usable, size)] &= np.repeat(quality >= POOR, size[usable])
-    first, last = first[usable], last[usable]
-    row = fixes.row[points.fix[first]]
+    row = fixes.row[points.fix[found.first]]
     names = _names(ids, trace[row])
-    rejected = (
-        {}
-        if fixes.are_logs and "trip" not in table
-        else _rejected(ids, trace[fixes.row], trace[row], points.use)
-    )
+    is_log = fixes.are_logs and "trip" not in table
+    rejected = {} if is_log else _rejected(ids, trace[fixes.row], trace[row], use)
+    drivers = drivers_of(table.take(row), np.arange(len(row)), pd.Index(names, dtype="str"))[0]
 
-    used = ["trip", "driver", *fixes.used, *trip_times.COLUMNS]
-    table.log_ignored([*used, *cuts, *filter(None, [by and column_for(by, list(table.frame))])])
-    of_trip = np.where(
-        np.append(usable, False)[piece] & inside, np.append(usable.cumsum(), 0)[piece] - 1, -1
+    used = ["trip", "driver", *fixes.used, *trip_times.COLUMNS, *cuts]
+    table.log_ignored(
+        [*used, DESTINATION, *filter(None, [by and column_for(by, list(table.frame))])]
     )
-    columns = other_columns(table, used, fixes.row[points.fix][of_trip >= 0], of_trip[of_trip >= 0])
-    for column in cuts:
-        columns[column] = (
-            table.text(column).mask(lambda text: text == "").ffill().array[row]
-            if columns[column].isna().any()
-            else columns[column]
-        )
+    matched = found.use == MATCHED
+    trip = np.searchsorted(found.first, np.flatnonzero(matched), "right") - 1
+    columns = other_columns(table, used, fixes.row[points.fix[matched]], trip)
+    columns = columns.join(points.states.iloc[found.first].reset_index(drop=True))
     if meter:
         columns[METER_OFF] = np.where(columns[meter].str.lower().isin(OFF_WORDS), "1", "0")
-    drivers = drivers_of(table.take(row), np.arange(len(row)), pd.Index(names, dtype="str"))[0]
     trips = Trips(
         network,
         names,
-        [links[span] for span in spans],
+        found.paths,
         None if drivers is None else list(drivers),
         rejected,
         _input_order(ids, names, trace[row], rejected),
-        [~seen[span] for span in spans],
-        _times(fixes, points, first, last, network, timezone),
-        quality=quality.round(3),
-        fixes={use: int(count) for use, count in zip(USES, counts, strict=True) if count},
+        found.filled,
+        _times(fixes, points, found, use, network, timezone),
+        quality=found.quality,
+        fixes={name: count for name, count in zip(USES, counts, strict=True) if count},
         columns=columns,
     )
     _log_counts(table.name, trips)
@@ -134,60 +112,6 @@ def _traces(fixes: Fixes) -> tuple[np.ndarray, pd.Index]:
             ids = (owners[1] + "_" + ids).mask(ids == "", "")
     trace, names = pd.factorize(ids.mask(ids == ""))
     return trace, pd.Index(names)
-
-
-def _matched(
-    points: Sifted, road_map: RoadMap, cluster: Cluster | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """What `matching.match` gives, with `pieces` transposed."""
-    size = len(points.x)
-    first = np.append(np.flatnonzero(np.diff(points.run, prepend=-1)), size)
-    count = max(size // POINTS_PER_PART, min(cores(), size // 500), 1)
-    cuts = np.unique(np.searchsorted(first, np.linspace(0, size, count + 1)))
-    cell, first_nearby, nearby = road_map.nearby(points.x, points.y)
-    steps = pd.Series(np.hypot(np.diff(points.x, prepend=0), np.diff(points.y, prepend=0)))
-    spacing = steps.mask(steps.index.isin(first)).groupby(points.run).transform("median").fillna(0)
-    per_metre = 1 / (EXCESS + EXCESS_SHARE * spacing.to_numpy())
-    arrays = points.x, points.y, points.arrives, per_metre, cell
-    parts = [
-        (first[a : b + 1] - first[a], *(array[first[a] : first[b]] for array in arrays))
-        for a, b in pairwise(cuts)
-    ]
-    shared = road_map.roads, first_nearby, nearby
-    if cluster:
-        held = cluster.hold(tuple, list(shared))
-        results: Iterator = cluster.each(_match_part, ((held, part) for part in parts))
-    else:
-        results = on_all_cores(_match_part, ((shared, part) for part in parts))
-    found = []
-    with progress("matching", size, "fix") as bar:
-        for start, (miss, pieces, *rest) in zip(first[cuts[:-1]], results, strict=True):
-            found.append((miss, pieces + start * np.array([1, 1, 0]), *rest))
-            bar.update(len(miss))
-    miss, pieces, links, seen = map(np.concatenate, zip(*found, strict=True))
-    return miss, pieces.T, links, seen
-
-
-def _match_part(shared: tuple, part: tuple) -> tuple[np.ndarray, ...]:
-    roads, *index = shared
-    return matching.match(roads, matching.Traces(*part, *index))
-
-
-def _quality(points: Sifted, miss: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:
-    """The mean closeness of each piece's fixes, or that of its whole run if that is lower.
-
-    A run of noise breaks into short pieces, of which some fit well by chance.
-    """
-    close = np.nan_to_num(np.exp(-((miss / FAIR_MISS) ** 2) / 2))
-    total, on_roads = np.append(0, close.cumsum()), ~np.isnan(miss)
-    own = (total[last + 1] - total[first]) / (last + 1 - first)
-    # A break that no stretch off the network explains counts as two fixes that missed.
-    breaks = first[(np.diff(points.run, prepend=-1)[first] == 0) & on_roads[first - 1]]
-    size = points.run[-1] + 1
-    counted = np.bincount(points.run, on_roads) + 2 * np.bincount(
-        points.run[breaks], minlength=size
-    )
-    return np.minimum(own, (np.bincount(points.run, close) / counted.clip(1))[points.run[first]])
 
 
 def _names(ids: pd.Index, trace: np.ndarray) -> list[str]:
@@ -230,11 +154,12 @@ def _input_order(
 def _times(
     fixes: Fixes,
     points: Sifted,
-    first: np.ndarray,
-    last: np.ndarray,
+    pieces: Pieces,
+    use: np.ndarray,
     network: RoadNetwork,
     timezone: str | None,
 ) -> np.ndarray | None:
+    first, last = pieces.first, pieces.last
     if not len(first):
         return None
     if fixes.clock is not None:
@@ -249,7 +174,7 @@ def _times(
     found = trip_times.trip_times(timing, np.arange(len(row)), network, timezone)
     if found is not None:
         # The trace's duration is not that of a part of it.
-        share = np.bincount(fixes.row, np.isin(points.use, (OFF, SHORT)))[row]
+        share = np.bincount(fixes.row, np.isin(use, (OFF, SHORT)))[row]
         found[pd.Index(row).duplicated(keep=False) | (share > 0), 1] = np.nan
     return found
 

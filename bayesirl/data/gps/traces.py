@@ -43,6 +43,8 @@ class Sifted:
         run: [points], numbers the stretches between cuts.
         x, y: [points], in metres.
         arrives, leaves: [points], the first and last time of those fixes, or NaN.
+        states: [points], the text of each column that cuts the traces.
+        jumps: [points], how many fixes jumped between each and the next.
     """
 
     use: np.ndarray
@@ -52,6 +54,8 @@ class Sifted:
     y: np.ndarray
     arrives: np.ndarray
     leaves: np.ndarray
+    states: pd.DataFrame
+    jumps: np.ndarray
 
 
 def sift(fixes: Fixes, trace: np.ndarray, road_map: RoadMap, cut_at: Sequence[str]) -> Sifted:
@@ -74,13 +78,15 @@ def sift(fixes: Fixes, trace: np.ndarray, road_map: RoadMap, cut_at: Sequence[st
         return at[~these]
 
     at = set_aside(~_changes(trace[at]) & ~_changes(time[at]), REPEATED)
-    at = set_aside(sifting.jumps(trace[at], x[at], y[at], time[at]), STRAY)
-    begins = _changes(trace[at])
+    jumped, jumps = sifting.jumps(trace[at], x[at], y[at], time[at]), np.zeros(len(use), int)
+    jumps[at] = jumped.cumsum()
+    at = set_aside(jumped, STRAY)
+    begins, states = _changes(trace[at]), pd.DataFrame(index=at)
     for column in cut_at:
-        text = fixes.table.text(column)
+        text = fixes.table.text(column).take(fixes.row[at]).set_axis(at)
         # A blank is a value that was not sent again.
-        codes = pd.Series(pd.factorize(text.mask(text == ""))[0][fixes.row[at]])
-        begins |= _changes(codes.mask(codes < 0).ffill().fillna(-1).to_numpy())
+        states[column] = text.mask(text == "").groupby(trace[at]).ffill().fillna("")
+        begins |= _changes(pd.factorize(states[column])[0])
     if fixes.are_logs and len(at):
         waits = pd.Series(np.diff(time[at], prepend=np.nan)).mask(_changes(trace[at]))
         usual = waits.groupby(trace[at]).transform("median")
@@ -93,7 +99,18 @@ def sift(fixes: Fixes, trace: np.ndarray, road_map: RoadMap, cut_at: Sequence[st
     first = np.flatnonzero(moved := sifting.moves(run, x[at], y[at]))
     use[at[~moved]], sizes = STILL, np.diff(first, append=len(at))
     x, y = (np.bincount(moved.cumsum() - 1, axis[at]) / sizes for axis in (x, y))
-    return Sifted(use, at[first], run[first], x, y, time[at[first]], time[at[first + sizes - 1]])
+    fix, last = at[first], at[first + sizes - 1]
+    return Sifted(
+        use,
+        fix,
+        run[first],
+        x,
+        y,
+        time[fix],
+        time[last],
+        states.loc[fix],
+        np.diff(jumps[fix], append=jumped.sum()),
+    )
 
 
 def _changes(values: np.ndarray) -> np.ndarray:
