@@ -23,6 +23,7 @@ from bayesirl.data.trip_columns import METERS, fit_for_learning
 from bayesirl.data.trips import Trips
 from bayesirl.errors import InputError, check_beta, check_choice, check_sampling
 from bayesirl.fitting.fit import fit_call
+from bayesirl.fitting.group_search import from_shared_costs
 from bayesirl.fitting.memory import check_memory, check_planning
 from bayesirl.fitting.results import estimate_site, problem_of
 from bayesirl.fitting.reward_scale import lower_scale
@@ -133,16 +134,14 @@ def fit_routes(
     elif not callable(model) and (by is not None or scheduler is not None):
         raise InputError("`by` and `scheduler` are for the mixture, which is the default")
     rewards = LinkCosts() if preset and rewards is None else rewards
-    options = _Options(model, inference, preset, rewards, beta, draws, seed)
+    by = None if trips.groups is None else column_name(by or "group")
+    options = _Options(model, inference, preset, rewards, beta, draws, seed, by)
     if not callable(model) and (rewards is None or type(rewards) in BUILT_IN):
         # Before the trips are laid out, which can itself be too much.
         kept = Method(inference, draws).draws_for(network.n_links + network.n_turns)  # type: ignore[arg-type]
         check_memory(trips, kept)
     with connected(scheduler) as cluster:
-        run = _fit(trips, "trip" if per is None else per, options, cluster)
-    if trips.groups is not None:
-        run.info["settings"]["by"] = column_name(by or "group")
-    return run
+        return _fit(trips, "trip" if per is None else per, options, cluster)
 
 
 @exclusive
@@ -182,6 +181,7 @@ class _Options:
     beta: Beta
     draws: int | None
     seed: int
+    by: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("preset", self.preset, ("paper", None))
@@ -222,7 +222,7 @@ class _Options:
             "learns_scale": unset and robust and self.inference in ("laplace", "nuts", None),
             "eta": em.eta if em else 1.0,
             "em": asdict(em) if em else None,
-        }
+        } | ({"by": self.by} if self.by else {})
 
 
 def method_for(settings: dict[str, Any], inference: Any, draws: int | None, seed: int) -> Method:
@@ -231,6 +231,8 @@ def method_for(settings: dict[str, Any], inference: Any, draws: int | None, seed
     if settings["model"] not in trip_model.MODELS:
         return method
     method = replace(method, familiar=settings["reward_prior"]["family"] is not None)
+    if settings.get("by") and method.familiar:
+        return replace(method, search=partial(from_shared_costs, at_mode=inference == "mode"))
     if settings["em"]:
         em = EM(**settings["em"])
         return replace(method, inference="em", search=EMSearch(em), biased=not em.exact)
@@ -249,6 +251,8 @@ def _fit(
         method = method_for(settings, options.inference, options.draws, options.seed)
     call = Call(model, (problem, problem.actions), traced=True)
     run = fit_call(call, method, settings=settings, check=partial(_check, problem))
+    if options.by:  # A model of the user's has no other settings.
+        run.info["settings"]["by"] = options.by
     if isinstance(method.search, EMSearch):
         run.tree["em"] = _history(method.search.history, problem)
     return run

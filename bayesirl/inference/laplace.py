@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesirl.inference.curvature import Gaussian, is_dense
 from bayesirl.inference.information import hidden_sites, marginal_curvature
-from bayesirl.inference.mode import descent_for, find_mode
+from bayesirl.inference.mode import Simpler, descent_for, find_mode
 from bayesirl.inference.newton import ValueAndGrad
 from bayesirl.inference.posterior import Posterior
 from bayesirl.inference.skew import Skew, skew_of
@@ -17,6 +17,8 @@ from bayesirl.progress import progress
 # The centre has settled once a round moves it by less than this many sds.
 SETTLED = 0.15
 MOST_ROUNDS = 12
+# A fit that extends a simpler one is there for their small differences, so it settles closer.
+TIGHTER = 4
 # A `Skew` takes some hundreds of gradients and several curvatures, so large fits go without.
 SKEW_PAIRS, SKEW_PARAMETERS, SKEW_OBSERVATIONS = 16, 1000, 10_000
 # Pairs of draws times parameters. With many parameters, their errors average out over few pairs.
@@ -60,13 +62,17 @@ class Approximation:
         return Posterior(self.target, method, z[None], self.problems, self.diagnostics, {}, exact)
 
 
-def approximate(target: Target, seed: int, at_mode: bool = False) -> Approximation:
+def approximate(
+    target: Target, seed: int, at_mode: bool = False, simpler: Simpler | None = None
+) -> Approximation:
     """`at_mode` leaves the Gaussian where the search for the mode ended."""
-    mode = find_mode(target, rough=not at_mode)
+    mode = find_mode(target, rough=not at_mode, simpler=simpler)
     diagnostics = {"rounds": len(mode.log_density), "log_density": mode.log_density[-1]}
     problems = [] if mode.converged else ["the search for the mode was still climbing at its end"]
     found = Approximation(mode.target, gaussian_at(mode.target, mode.z), problems, diagnostics)
-    return found if at_mode else recentred(found, seed)
+    # The parameters that a simpler model lacks are mostly idle, and must not loosen the tolerance.
+    size = simpler and simpler.mode.target.size // TIGHTER
+    return found if at_mode else recentred(found, seed, size)
 
 
 def gaussian_at(target: Target, z: np.ndarray) -> Gaussian:
@@ -74,18 +80,19 @@ def gaussian_at(target: Target, z: np.ndarray) -> Gaussian:
     return Gaussian(z, marginal_curvature(target, z))
 
 
-def recentred(found: Approximation, seed: int) -> Approximation:
+def recentred(found: Approximation, seed: int, size: int | None = None) -> Approximation:
     """Move the Gaussian to where the potential's mean over it is least, as variational Bayes does.
 
     With many effects, the mode explains bad evidence better than a typical draw does, and so finds
     too little of it. The mean is taken over fixed pairs of opposite draws. The curvature is renewed
     once, after the first round, unless the likelihood is smooth: renewing it always can oscillate.
+    Its moves are measured as if shared among `size` parameters, by default all.
     """
     target, (z, curvature) = found.target, found.gaussian
     pairs = int(np.clip(PROBED // len(z), FEWEST_PAIRS, MOST_PAIRS))
     if target.sites.smooth and target.sites.observations <= FEW_OBSERVATIONS:
         pairs = max(pairs, 2 * FEWEST_PAIRS)
-    renewals = int(not target.sites.smooth)
+    renewals, size = int(not target.sites.smooth), size or len(z)
     best: Probes | None = None
 
     def averaged(z: np.ndarray) -> tuple[float, np.ndarray]:
@@ -98,8 +105,8 @@ def recentred(found: Approximation, seed: int) -> Approximation:
         for done in range(MOST_ROUNDS):
             if done <= renewals:
                 offsets, best = Gaussian(z, curvature).offsets(seed, pairs), None
-            z, _, gain = descent_for(target)(averaged, z, curvature, 8, SETTLED**2 * len(z) / 4)
-            shift = float(np.sqrt(2 * gain / len(z)))
+            z, _, gain = descent_for(target)(averaged, z, curvature, 8, SETTLED**2 * size / 4)
+            shift = float(np.sqrt(2 * gain / size))
             bar.update()
             if done < renewals:
                 curvature = marginal_curvature(target, z)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -32,6 +32,17 @@ class Mode:
     z: np.ndarray
     log_density: list[float]
     converged: bool
+
+
+class Simpler(NamedTuple):
+    """A model with some of a target's sites. A search begins at its mode, and keeps its scales.
+
+    Attributes:
+        clusters: For the `ScaleTuner` of the other scales.
+    """
+
+    mode: Mode
+    clusters: np.ndarray
 
 
 def negligible_gain(parameters: int) -> float:
@@ -92,7 +103,13 @@ def descent_for(target: Target) -> Callable[..., tuple[np.ndarray, float, float]
     )
 
 
-def find_mode(target: Target, rough: bool = False, rounds: int = 40, tune: bool = True) -> Mode:
+def find_mode(
+    target: Target,
+    rough: bool = False,
+    rounds: int = 40,
+    tune: bool = True,
+    simpler: Simpler | None = None,
+) -> Mode:
     """Alternate L-BFGS with a fresh curvature and scales, until a whole round changes neither.
 
     The gradient is no test of convergence, since it need not vanish at a kink. A `rough` mode is
@@ -100,10 +117,16 @@ def find_mode(target: Target, rough: bool = False, rounds: int = 40, tune: bool 
     """
     enough = 0.01 * target.size if rough else negligible_gain(target.size)
     level = enough / 10 if rough else 0.0
-    z, tuner = _first_guess(target, level), ScaleTuner(target)
+    if simpler is None:
+        z, tuner = _first_guess(target, level), ScaleTuner(target)
+    else:
+        z, target = target.start.copy(), target.with_params(simpler.mode.target.params)
+        for site, at in simpler.mode.target.sites.positions.items():
+            z[target.sites.positions[site]] = simpler.mode.z[at]
+        tuner = ScaleTuner(target, simpler.mode.target.params, simpler.clusters)
     history: list[float] = []
     rng = np.random.default_rng(0)
-    settled = not (tune and target.sites.scale_of)
+    settled = not (tune and tuner.names)
     with progress("finding the mode", unit="round") as bar:
         for _ in range(rounds):
             curvature = curvature_at(target, z, rough=True)

@@ -41,9 +41,9 @@ ERRATIC_SHARE, ERRATIC = 0.01, 0.6
 # A wanderer's cost of going on. With more it would head for its last link, and pass for direct.
 MOST_ENDING = 0.35
 # Where the search begins for the sds of a group's own weights, and of its own links' effects.
-GROUP_WEIGHT_SD, GROUP_EFFECT_SD = 0.1, 0.15
-# Those pass through a sinh of this rate. Most differences are small, and a jam or a ban is not.
-TAIL = 0.01
+GROUP_WEIGHT_SD, GROUP_EFFECT_SD = 0.05, 0.08
+# One that is z sds is multiplied by 1 + `TAIL`·z⁴. Most differences are small, and a jam is not.
+TAIL = 0.02
 
 
 def mixture(
