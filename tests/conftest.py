@@ -66,7 +66,7 @@ def fleet(town, tmp_path_factory):
     import osmnx
 
     (network, simulator), folder = town, tmp_path_factory.mktemp("fleet")
-    jam = 2.0 * (network.links["name"] == "Avenue 3").to_numpy()
+    jam = 3.0 * (network.links["name"] == "Avenue 2").to_numpy()
     morning, night = (TripSimulator(network, simulator.costs + extra, 5, 1) for extra in (jam, 0))
     paths = [one.honest() for _ in range(300) for one in (morning, night)]
     paths += [*(night.detour(2.0, 3.0) for _ in range(15)), *(night.vacant() for _ in range(20))]

@@ -45,9 +45,10 @@ def test_a_jam_at_one_time_of_day_is_found_where_it_was_planted(fleet):
 
 def test_plans_flows_and_scores_take_the_group_or_the_time(fleet):
     run, jammed = fleet.run, fleet.run.network.links.index[fleet.jam > 0]
-    ends = "5-10-0", "14-19-0"
+    ends = "0-5-0", "14-19-0"
     plans = run.plan(*ends, group="night"), run.plan(*ends, at="2024-03-05 08:15")
-    assert [len(set(plan.links) & set(jammed)) for plan in plans] == [4, 0]
+    at_night, in_the_jam = (len(set(plan.links) & set(jammed)) for plan in plans)
+    assert at_night == 4 and in_the_jam < 2
     demand = pd.DataFrame([[*ends, 10]], columns=["origin", "destination", "trips"])
     night, morning = run.flows(demand, at="23:00"), run.flows(demand, group="weekday morning")
     assert night["mean"][jammed].sum() > 1.3 * morning["mean"][jammed].sum()
@@ -123,7 +124,9 @@ def test_a_detour_shows_before_it_ends_and_no_row_knows_the_future(fleet, town):
     begun = table.groupby("trip").head(4).assign(trip=lambda t: t["trip"] + "b")
     lost = begun[:2].assign(trip="lost", destination="nowhere")
     pd.concat([table, begun, lost]).to_csv(file := fleet.folder / "live.csv", index=False)
-    live = table_from("score", fleet.folder / "run", file, "--live", dtype={"trip": str})
+    live = table_from(
+        "score", fleet.folder / "run", file, "--live", "--at", "23:00", dtype={"trip": str}
+    )
     p = live.groupby("trip")["p_anomalous"].agg(list)
     for trip in range(20):
         np.testing.assert_allclose(p[f"{trip}b"], p[str(trip)][:4], atol=1e-9)

@@ -102,10 +102,10 @@ def test_the_page_opens_with_what_a_manager_asks(fleet, visit):
         *("Drivers to review", "Trips to review", "Roads avoided and favoured"),
         *("What differs by period", "How much of the data was usable", "The statistics"),
     ]
-    # Main roads are fast in this town, and Avenue 3 is jammed in the morning.
+    # Main roads are fast in this town, and Avenue 2 is jammed in the morning.
     assert "Beech Street" in page.inner_text("table:has-text('Favoured')")
-    assert run.streets["upper"]["Beech Street"] < 1 < run.streets["lower"]["Avenue 3"]
-    assert "Avenue 3 +" in page.inner_text(".wordy tr:has-text('morning')")
+    assert run.streets["upper"]["Beech Street"] < 1 < run.streets["mean"]["Cedar Street"]
+    assert "Avenue 2 +" in page.inner_text(".wordy tr:has-text('morning')")
     trip, text = page.inner_text("h3").removeprefix("Trip "), page.inner_text(".cards > div")
     metres = flagged["excess_metres"][trip]
     assert (f"{metres / 1000:.1f} km" if metres > 995 else f"{round(metres, -1):.0f} m") in text

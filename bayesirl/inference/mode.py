@@ -15,7 +15,8 @@ from bayesirl.inference.target import Target
 from bayesirl.progress import progress
 
 # Prior scales have settled when no log of one changes by this much.
-SETTLED_SCALE = 0.03
+# The second is for scales whose noise is measured, which is itself noisy.
+SETTLED_SCALE, SETTLED_NOISY_SCALE = 0.03, 0.12
 # Before the curvature is renewed.
 NEWTON_STEPS = 8
 
@@ -132,7 +133,7 @@ def find_mode(
             curvature = curvature_at(target, z, rough=True)
             if history and not settled:
                 target, change = tuner.update(target, z, curvature)
-                settled = change < SETTLED_SCALE
+                settled = change < (SETTLED_NOISY_SCALE if simpler else SETTLED_SCALE)
             z, value, gain = descent_for(target)(target.value_and_grad, z, curvature, 30, level)
             if settled and gain < enough / 100 and not target.sites.smooth:
                 # A line search also stalls at a kink, so look again from nearby.

@@ -11,6 +11,7 @@ from scipy import optimize, sparse, special
 from scipy.sparse.linalg import lsqr
 
 from bayesirl.data.features import link_features
+from bayesirl.data.trip_columns import POOR
 from bayesirl.data.trips import Trips
 
 FOLDS, FEWEST = 5, 30
@@ -79,7 +80,9 @@ def delays(trips: Trips, others: Trips | None = None) -> np.ndarray:
     both = [one for one in (trips, others) if one is not None and one.times is not None]
     paths = [path for one in both for path in one]
     times = np.vstack([one.times for one in both if one.times is not None])
-    timed = np.flatnonzero(np.isfinite(times[:, 1]))
+    # The length of a poor match is a guess.
+    poor = [np.zeros(len(one), bool) if one.quality is None else one.quality < POOR for one in both]
+    timed = np.flatnonzero(np.isfinite(times[:, 1]) & ~np.concatenate(poor))
     if len(timed) < FEWEST:
         return found
     paths, times = [paths[i] for i in timed], times[timed]

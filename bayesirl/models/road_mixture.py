@@ -41,7 +41,8 @@ ERRATIC_SHARE, ERRATIC = 0.01, 0.6
 # A wanderer's cost of going on. With more it would head for its last link, and pass for direct.
 MOST_ENDING = 0.35
 # Where the search begins for the sds of a group's own weights, and of its own links' effects.
-GROUP_WEIGHT_SD, GROUP_EFFECT_SD = 0.05, 0.08
+# They stay there if the trips are too few to say, and so must allow for a large difference.
+GROUP_WEIGHT_SD, GROUP_EFFECT_SD = 0.1, 0.2
 # One that is z sds is multiplied by 1 + `TAIL`·z⁴. Most differences are small, and a jam is not.
 TAIL = 0.02
 

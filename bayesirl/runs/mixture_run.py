@@ -101,7 +101,10 @@ class MixtureRun(RouteRun):
         difference = difference.drop(columns="sd").set_axis(
             ["difference", "difference_lower", "difference_upper"], axis=1
         )
-        return cost_table.join(difference)
+        order = pd.MultiIndex.from_product(
+            [self.groups, self.network.links.index], names=["group", "link"]
+        )
+        return cost_table.join(difference).reorder_levels(order.names).reindex(order)
 
     def difference(self, group: str, other: str) -> pd.DataFrame:
         """As `costs`, for how much more each link costs one group than another."""
