@@ -12,11 +12,13 @@ from dataclasses import replace
 from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 
 import bayesirl as bi
+from bayesirl.data.gps import pieces
 from bayesirl.data.gps.road_map import RoadMap
 from bayesirl.envs import simulate_gps
 from bayesirl.kernels.threads import cores
@@ -37,10 +39,10 @@ def accuracy(trips, found, same=None):
 
     counts = np.zeros(5)
     for trip, true in zip(trips.ids, trips, strict=True):
-        pieces = found.get(trip, [])
-        path = np.concatenate([np.empty(0, int), *pieces])
+        parts = found.get(trip, [])
+        path = np.concatenate([np.empty(0, int), *parts])
         wanted, claimed = set(same[true[1:-1]]), set(same[path[1:-1]])
-        invented = set().union(*map(u_turns, pieces)) - u_turns(true)
+        invented = set().union(*map(u_turns, parts)) - u_turns(true)
         counts += (
             len(wanted & set(same[path])),
             len(wanted),
@@ -52,9 +54,18 @@ def accuracy(trips, found, same=None):
 
 
 def ours(network, fixes):
+    """The paths; and the seconds of matching alone, and of the whole job with its index."""
+    inner, alone = pieces._matched, []
+
+    def timed(*args):
+        start, result = time.perf_counter(), inner(*args)
+        alone.append(time.perf_counter() - start)
+        return result
+
     start = time.perf_counter()
-    matched = bi.match(replace(network), fixes)  # A copy, so that its index is built too.
-    seconds, found = time.perf_counter() - start, {}
+    with mock.patch.object(pieces, "_matched", timed):
+        matched = bi.match(replace(network), fixes)
+    seconds, found = (alone[0], time.perf_counter() - start), {}
     for trip, path in zip(matched.ids, matched, strict=True):
         found.setdefault(trip.split("_")[0], []).append(path)
     return found, seconds
@@ -92,7 +103,8 @@ def fastmm_share(edges, traces, reach, folder, settings):
 
 
 def theirs(network, fixes, every, pool):
-    """Its time is that of matching alone, in the slowest of a process for each core."""
+    """In a process for each core. The whole job includes its table of shortest paths."""
+    start = time.perf_counter()
     project, points = RoadMap.of(network).project, network.points
     xy = pd.DataFrame(np.column_stack(project(*points.to_numpy().T)), points.index)
     u, v = (
@@ -113,15 +125,18 @@ def theirs(network, fixes, every, pool):
     with tempfile.TemporaryDirectory() as folder:
         reach = max(1000.0, 30.0 * every)
         pool.submit(fastmm_share, edges, [], reach, folder, SETTINGS[0]).result()
+        setup = time.perf_counter() - start
         for settings in SETTINGS:
+            start = time.perf_counter()
             jobs = [
                 pool.submit(fastmm_share, edges, traces[i :: cores()], reach, folder, settings)
                 for i in range(cores())
             ]
             results = [job.result() for job in jobs]
+            seconds = max(s for _, s in results), setup + time.perf_counter() - start
             yield (
                 {k: p for found, _ in results for k, p in found.items()},
-                max(s for _, s in results),
+                seconds,
             )
 
 
@@ -132,6 +147,7 @@ if __name__ == "__main__":
             folder = Path(sys.argv[1], city)
             network = bi.read_network(folder / "links.csv", nodes=folder / "nodes.csv")
             trips = bi.read_trips(folder / "test.csv", network)
+            [*pool.map(time.sleep, [0.5] * cores())]
             shapes = network.points.groupby(level=0).apply(lambda line: line.to_numpy().tobytes())
             ours(network, simulate_gps(trips.take(range(10))))
             for every in 10, 30, 60:
@@ -152,6 +168,6 @@ if __name__ == "__main__":
                         *accuracy(trips, found, pd.factorize(shapes)[0])
                     )
                     print(
-                        f"{city} {every} s, {len(fixes)} fixes  {name:16} {scores}  {seconds:.2f} s  (identical links as one: {merged})",
+                        f"{city} {every} s, {len(fixes)} fixes  {name:16} {scores}  {seconds[0]:.3f} s alone, {seconds[1]:.2f} s in all  (identical links as one: {merged})",
                         flush=True,
                     )

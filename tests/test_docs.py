@@ -1,10 +1,12 @@
 import re
 from pathlib import Path
 
+import osmnx
 import pandas as pd
 import pytest
 
-from bayesirl.envs import RewardField
+import bayesirl as bi
+from bayesirl.envs import RewardField, make_graph, simulate_gps
 
 ROOT = Path(__file__).parents[1]
 
@@ -14,6 +16,8 @@ ROOT = Path(__file__).parents[1]
     [
         "README.md",
         "docs/routes.md",
+        "docs/gps.md",
+        "docs/traffic.md",
         "docs/rbirl.md",
         "docs/ranks.md",
         "docs/policies.md",
@@ -29,6 +33,13 @@ def test_the_examples_run(page, city, tmp_path, monkeypatch):
     city[0].nodes.to_csv("nodes.csv")
     for name in "trips.csv", "new_trips.csv":
         city[2].to_frame().to_csv(name, index=False)
+    if '"city.graphml"' in (text := (ROOT / page).read_text(encoding="utf-8")):
+        osmnx.save_graphml(make_graph(4, seed=1)[0], "city.graphml")
+        trips = bi.read_trips(
+            city[2].to_frame().assign(link=lambda t: t["link"] + "-0"),
+            bi.read_network("city.graphml"),
+        )
+        simulate_gps(trips).to_csv("gps.csv", index=False)
     episodes = RewardField().episodes(100)
     pd.DataFrame(episodes.features, pd.Index(episodes.ids, name="episode").repeat(5)).to_csv(
         "episodes.csv"
@@ -43,9 +54,7 @@ def test_the_examples_run(page, city, tmp_path, monkeypatch):
         pd.DataFrame(votes).assign(winner=winner, rater=[1, 2] * 75).to_csv(name, index=False)
 
     names = {}
-    for block in re.findall(
-        r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S
-    ):
+    for block in re.findall(r"```python\n(.*?)```", text, re.S):
         exec(block, names)
-        assert names["run"].converged
+        assert page == "docs/gps.md" or names["run"].converged
     assert names

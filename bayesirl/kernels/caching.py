@@ -7,11 +7,19 @@ from typing import Any
 from numba import njit
 
 
-def kernel(fastmath: bool = False, inline: bool = False) -> Callable[[Callable[..., Any]], Any]:
-    """Numba's `njit`, for a function that lets other threads run."""
+def kernel(
+    fastmath: bool = False, inline: bool = False, allocates: bool = True
+) -> Callable[[Callable[..., Any]], Any]:
+    """Numba's `njit`, for a function that lets other threads run.
+
+    One that never `allocates` skips the counting of references to its arrays, which is dear where
+    it has many.
+    """
 
     def decorate(function: Callable[..., Any]) -> Any:
-        compiled: Any = njit(nogil=True, fastmath=fastmath, forceinline=inline)(function)
+        compiled: Any = njit(nogil=True, fastmath=fastmath, forceinline=inline, _nrt=allocates)(
+            function
+        )
         # Numba raises this for a read-only install with no writable home.
         with suppress(RuntimeError):
             compiled.enable_caching()

@@ -137,7 +137,7 @@ def match(roads: Roads, traces: Traces) -> tuple[ndarray, ndarray, ndarray, ndar
     return miss, table, np.array(links), np.array(seen)
 
 
-@kernel()
+@kernel(allocates=False)
 def _find_states(roads: Roads, traces: Traces, trace: int, noise: float, out: Trellis) -> int:
     """Returns how many of the trace's fixes are on the network. Their states are nearest first."""
     used, segments = 0, roads.segments
@@ -183,24 +183,24 @@ def _find_states(roads: Roads, traces: Traces, trace: int, noise: float, out: Tr
     return used
 
 
-@kernel(inline=True)
+@kernel(inline=True, allocates=False)
 def _emission(miss: float, noise: float) -> float:
     return (miss / noise) ** 2 / 2
 
 
-@kernel(inline=True)
+@kernel(inline=True, allocates=False)
 def _apart(traces: Traces, one: int, other: int) -> float:
     return np.sqrt((traces.x[one] - traces.x[other]) ** 2 + (traces.y[one] - traces.y[other]) ** 2)
 
 
-@kernel(inline=True)
+@kernel(inline=True, allocates=False)
 def _dropping(traces: Traces, states: Trellis, one: int, other: int) -> float:
     """The cost of skipping fixes at an end. It is no cheaper for the metres that they would add."""
     metres = _apart(traces, states.fix[one], states.fix[other])
     return SKIP * (other - one) + (1 - FORGIVEN) * traces.per_metre[states.fix[one]] * metres
 
 
-@kernel(inline=True)
+@kernel(inline=True, allocates=False)
 def _is_lost(traces: Traces, one: int, other: int) -> bool:
     """Whether the trace is off the network for long between these two fixes."""
     metres = 0.0
@@ -210,7 +210,7 @@ def _is_lost(traces: Traces, one: int, other: int) -> bool:
     return metres > LOST_METRES
 
 
-@kernel()
+@kernel(allocates=False)
 def _step(
     roads: Roads,
     traces: Traces,
@@ -288,12 +288,12 @@ def _step(
             score[state] = np.inf
 
 
-@kernel(inline=True)
+@kernel(inline=True, allocates=False)
 def _in_time(traces: Traces, one: int, other: int, metres: float) -> bool:
     return not metres > FASTEST * (traces.time[other] - traces.time[one]) + SLACK
 
 
-@kernel(inline=True)
+@kernel(inline=True, allocates=False)
 def _best_of(states: Trellis, i: int) -> int:
     best = i * STATES
     for state in range(best + 1, best + states.count[i]):
@@ -326,7 +326,7 @@ def _noise_shown(states: Trellis, chosen: ndarray, used: int, noise: float) -> f
     return min(np.sqrt(squares / (used + 3)), MOST_NOISE)
 
 
-@kernel()
+@kernel(allocates=False)
 def _is_clear(roads: Roads, states: Trellis, state: int, noise: float) -> bool:
     """Whether the fix shows which road it is on, as one at a junction or between two does not.
 

@@ -65,14 +65,14 @@ def new_search(roads: Roads, sources: int) -> Search:
     return Search(np.empty((size, 2)), trail, np.empty(room), heap, state, np.empty(4))
 
 
-@kernel(inline=True)
+@kernel(inline=True, allocates=False)
 def begin(search: Search, x: float, y: float, radius: float, per_metre: float) -> None:
     search.state[0] += 1
     search.state[1] = 0
     search.goal[0], search.goal[1], search.goal[2], search.goal[3] = x, y, radius, per_metre
 
 
-@kernel(inline=True)
+@kernel(inline=True, allocates=False)
 def leave(
     roads: Roads,
     search: Search,
@@ -90,7 +90,8 @@ def leave(
         if trail[to, SEARCH] == search.state[0] and (trail[to, DONE] or label[to, COST] <= total):
             continue
         dx, dy = roads.start[to, 0] - goal[0], roads.start[to, 1] - goal[1]
-        least = total + goal[3] * max(np.sqrt(dx * dx + dy * dy) - goal[2], 0.0)
+        beyond = np.sqrt(dx * dx + dy * dy) - goal[2]  # NaN for a link that has no place.
+        least = total + (goal[3] * beyond if beyond > 0 else 0.0)
         if least < bound:
             label[to, COST], label[to, METRES] = total, metres
             trail[to, SEARCH], trail[to, DONE] = search.state[0], 0
@@ -98,7 +99,7 @@ def leave(
             _push(search, least, to)
 
 
-@kernel(inline=True)
+@kernel(inline=True, allocates=False)
 def go_on(roads: Roads, search: Search, link: int, bound: float) -> None:
     """Along a link that `settle` gave."""
     cost = search.label[link, COST] + search.goal[3] * roads.length[link]
@@ -106,7 +107,7 @@ def go_on(roads: Roads, search: Search, link: int, bound: float) -> None:
     leave(roads, search, link, cost, metres, link, search.trail[link, SOURCE], bound)
 
 
-@kernel(inline=True)
+@kernel(inline=True, allocates=False)
 def settle(search: Search, bound: float) -> int:
     """The next link whose label is final, or −1 if no other could lead to less than `bound`."""
     found = -1
@@ -117,7 +118,7 @@ def settle(search: Search, bound: float) -> int:
     return found
 
 
-@kernel(inline=True)
+@kernel(inline=True, allocates=False)
 def _push(search: Search, key: float, link: int) -> None:
     keys, links, at = search.keys, search.links, search.state[1]
     search.state[1] += 1
@@ -127,7 +128,7 @@ def _push(search: Search, key: float, link: int) -> None:
     keys[at], links[at] = key, link
 
 
-@kernel(inline=True)
+@kernel(inline=True, allocates=False)
 def _pop(search: Search) -> int:
     search.state[1] -= 1
     keys, links, size = search.keys, search.links, search.state[1]

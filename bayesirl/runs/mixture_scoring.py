@@ -153,7 +153,7 @@ def trip_table(
     """See `MixtureRun.trips`, from the `chances` that the routes alone give."""
     trips: Trips = problem.records.trips
     odds = log_odds(chances) + pace.log_ratio(delay)
-    columns = {"steps": problem.trip_steps, "reliability": special.expit(-odds)}
+    columns = {"steps": [len(path) - 1 for path in trips], "reliability": special.expit(-odds)}
     columns["p_anomalous"] = special.expit(odds)
     kinds = sorted(chances.keys() - {chance_name(DIRECT)})
     bad = sum(chances[name] for name in kinds) + 1e-300

@@ -118,7 +118,7 @@ def _names(ids: pd.Index, trace: np.ndarray) -> list[str]:
     """A trace's only trip has its id. Several are numbered, clear of any id that is taken."""
     own, mark = pd.Series(ids[trace]), "_"
     number, several = (own.groupby(trace).cumcount() + 1).astype("str"), own.duplicated(keep=False)
-    while (own + mark + number)[several].isin(ids).any():
+    while (ids.get_indexer((own + mark + number)[several]) >= 0).any():
         mark += "_"
     return own.mask(several, own + mark + number).tolist()
 

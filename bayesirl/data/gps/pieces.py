@@ -19,7 +19,7 @@ from bayesirl.progress import progress
 FAIR_MISS = 25.0
 # A route between two fixes is e times less likely for each so many metres more: a few, and a share
 # of the usual distance between the trace's fixes.
-EXCESS, EXCESS_SHARE = 8.0, 0.12
+EXCESS, EXCESS_SHARE = 14.0, 0.12
 POINTS_PER_PART = 20_000
 
 

@@ -16,7 +16,7 @@ from bayesirl.kernels.matching import REACH
 from bayesirl.kernels.road_search import Roads
 
 # In nats, against a match that makes a turn of each kind.
-TURN_COSTS = {"left": 0.5, "right": 0.5, "u_turn": 4.0}
+TURN_COSTS = {"left": 0.5, "right": 0.5, "u_turn": 3.0}
 # Fixes in one square of so many metres share a query of the index.
 CELL = 60.0
 
