@@ -149,6 +149,14 @@ def test_a_poor_match_or_a_gap_makes_no_honest_trip_suspicious(fleet, town):
     assert scores["p_anomalous"][scores["match_quality"] < 0.6].max() < 0.1
 
 
+def test_a_fit_to_shuffled_positions_does_not_pass(fleet):
+    fixes = fleet.fixes[:1500].copy()
+    fixes[["lon", "lat"]] = np.random.default_rng(0).permutation(fixes[["lon", "lat"]].to_numpy())
+    run = bi.fit_routes(fleet.run.network, fixes, model="birl", draws=20)
+    assert "jump about" in run.verdict and "do not act on this page" in run.report()
+    assert "jump about" not in fleet.run.verdict
+
+
 def test_match_writes_what_a_fit_reads_and_replaces_nothing_unasked(fleet):
     folder, runner = fleet.folder, CliRunner()
     line = ["match", str(folder / "town.graphml"), str(folder / "gps.csv"), "--out"]

@@ -182,6 +182,7 @@ def test_noise_is_matched_poorly_and_none_of_its_links_is_evidence(trips):
         (lambda t: t.assign(lon=0, lat=0), "no fix has a position"),
         (lambda t: t.drop(columns="lat"), "no column named 'lat'"),
         (lambda t: t.assign(time=20240131081500), "row 0: time .* is no Unix time"),
+        (lambda t: t.assign(time=45322 + t.index / 8640), "count of days"),
         (lambda t: t.assign(lat="41.2 N"), "row 0: lat '41.2 N' is not a plain"),
     ],
 )

@@ -20,6 +20,8 @@ DURATION = "seconds", "duration"
 COLUMNS = *DURATION, "departure", "arrival", *TIME
 # A number in this range is a Unix time in seconds. Larger ones are in ms, µs or ns.
 LEAST_UNIX, MOST_UNIX = 1e8, 5e9
+# About today, in the days that a spreadsheet counts.
+SERIAL_DATE = 45_000
 
 
 def trip_times(
@@ -75,13 +77,25 @@ def clock_seconds(
     table.refuse(unix > MOST_UNIX, column, "is no Unix time; write times like 2024-01-31 08:15:00")
     found = np.where(unix > LEAST_UNIX, unix + UNIX_EPOCH, np.nan)
     if relative and not (unix > LEAST_UNIX).any():
+        steps = np.diff(np.unique(numbers[np.isfinite(numbers)]))
+        in_days = (abs(numbers - SERIAL_DATE) < SERIAL_DATE / 2) & (
+            len(steps) and np.median(steps) < 0.01
+        )
+        table.refuse(
+            in_days, column, "looks like a spreadsheet's count of days; format it as a date"
+        )
         found = numbers - np.nanmax(numbers, initial=0) - 2 * DAY
     elif column not in TIME and (numbers <= LEAST_UNIX).any():
         log.warning("%s: numbers in %r that are no Unix times are not used", table.name, column)
     if is_text.any():
         owner = np.arange(len(table)) if trip is None else trip
+        both = readings(table.take(is_text), column, owner[is_text])
         # If the day or the month may come first, the dates lie closer together read rightly.
-        found[is_text] = min(readings(table.take(is_text), column, owner[is_text]), key=np.ptp)
+        found[is_text] = chosen = min(both, key=np.ptp)
+        if not np.array_equal(both[0], both[-1]):
+            first = "month" if chosen is both[0] else "day"
+            message = "%s: reading %r with the %s first; write dates like 2024-01-31 to be sure"
+            log.warning(message, table.name, column, first)
     return found
 
 

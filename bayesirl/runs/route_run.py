@@ -11,6 +11,7 @@ import pandas as pd
 
 from bayesirl.cluster import connected
 from bayesirl.data.demand import Demand, read_demand
+from bayesirl.data.gps.traces import MATCHED, STRAY, USES
 from bayesirl.data.groups import group_code, in_known_groups
 from bayesirl.data.network import RoadNetwork, ends_of
 from bayesirl.data.read_trips import on_network
@@ -28,6 +29,9 @@ from bayesirl.runs.trip_runs import TripRun
 
 if TYPE_CHECKING:
     import networkx as nx
+
+# Real logs have a few percent of stray fixes.
+MOST_STRAYS = 0.12
 
 
 class RouteRun(TripRun):
@@ -79,7 +83,29 @@ class RouteRun(TripRun):
     def mostly_unexplained(self) -> bool:
         """Whether the trips look like noise, or most are flagged. No finding then stands."""
         is_noise = any(text.startswith(NOISE) for text in self._adequacy["misfits"])
-        return is_noise or bool(self.tables["trips"]["p_anomalous"].mean() > 0.5)
+        return (
+            is_noise
+            or self._strays > MOST_STRAYS
+            or bool(self.tables["trips"]["p_anomalous"].mean() > 0.5)
+        )
+
+    @property
+    def _strays(self) -> float:
+        """Among the fixes that were to be matched, the share that could not be believed."""
+        fixes = self.data.fixes or {}  # type: ignore[union-attr]
+        matched, strays = (fixes.get(USES[use], 0) for use in (MATCHED, STRAY))
+        return strays / max(matched + strays, 1)
+
+    def misfits(self) -> list[str] | None:
+        # Noise can pass the other checks, since matching drops whatever does not fit a route.
+        failed = super().misfits()
+        if self._strays <= MOST_STRAYS:
+            return failed
+        return [
+            *(failed or ()),
+            f"{self._strays:.0%} of the GPS fixes jump about or stray from any route, so the trips "
+            "are mostly the matcher's guesses. Check the times, and that each id is one vehicle.",
+        ]
 
     @property
     def streets(self) -> pd.DataFrame:
