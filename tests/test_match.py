@@ -145,6 +145,7 @@ def test_a_log_is_cut_at_a_silence_at_a_stop_and_where_the_meter_changes(onward)
     stopped = bi.match(network, log.drop(columns="occupied"))
     assert len(stopped) == 2 and stopped.fixes["during a stop"] > 25
     assert stopped.times[0, 1] == pytest.approx(silent.times[0, 1], abs=25)
+    assert len(bi.match(network, log.drop(columns="occupied").assign(meter=range(len(log))))) == 2
     cut = bi.match(network, log, cut_at="Fare")
     assert cut.columns.to_dict("list") == {
         "fare": ["1", "1", "2"],

@@ -194,7 +194,7 @@ def score(
     network, info = _network_of(run), read_info(run)
     if live and "behaviours" not in info:
         raise InputError(f"--live needs a run of the mixture, and {run} is of another model")
-    options = {"cut_at": cut_at or (), "timezone": timezone, "scheduler": scheduler}
+    options: dict[str, Any] = {"cut_at": cut_at or (), "timezone": timezone, "scheduler": scheduler}
     by = info["settings"].get("by")
     driven = bi.read_trips(trips, network, fill_gaps=fill_gaps, by=by, **options)
     if live:

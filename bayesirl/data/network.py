@@ -150,8 +150,8 @@ class RoadNetwork:
         return bool(size["x"].max() <= 180 and size["y"].min() <= 90 and (far or short))
 
     def _typical_span(self) -> float:
-        spans = np.linalg.norm(np.diff(self.segments, axis=1), axis=-1)  # type: ignore[arg-type]
-        return pd.Series(spans.ravel()).median()
+        ends = ends_of(self.points)
+        return pd.Series(np.hypot(*(ends[:, 1] - ends[:, 0]).T)).median()
 
     @property
     def segments(self) -> np.ndarray | None:

@@ -13,7 +13,7 @@ from bayesirl.data.visits import listed
 
 # Columns that say whether a taxi has a fare, and the one that matching adds.
 METERS = "occupied", "occupancy", "meter", "meter_on", "hired", "passenger", "on_trip"
-METER_OFF = "meter_off"
+METER_OFF, VACANT = "meter_off", "the meter was off"
 # The link that a trip under way is bound for.
 DESTINATION = "destination"
 # Under this quality a match is poor, and its links are only guesses.
@@ -56,8 +56,8 @@ def fit_for_learning(trips: Trips, keep_vacant: bool) -> Trips:
     if trips.quality is not None:
         reason[trips.quality < POOR] = "matched too poorly to judge"
     if not keep_vacant and trips.columns is not None and METER_OFF in trips.columns:
-        reason[(trips.columns[METER_OFF] == "1").to_numpy()] = "the meter was off"
+        reason[(trips.columns[METER_OFF] == "1").to_numpy()] = VACANT
     if (kept := reason == "").all():
         return trips
-    rejected = trips.rejected | {trips.ids[i]: reason[i] for i in np.flatnonzero(~kept)}
+    rejected = trips.rejected | {trips.ids[i]: reason[i] for i in np.flatnonzero(~kept).tolist()}
     return replace(trips.take(np.flatnonzero(kept)), rejected=rejected, fixes=trips.fixes)

@@ -22,7 +22,7 @@ MOST_TURNS = 1_000_000
 
 def with_closed(network: RoadNetwork, closed: np.ndarray) -> tuple[RoadNetwork, np.ndarray]:
     """The network without the turns onto and off some links, and which of its turns are left."""
-    left = ~np.isin([network.from_link, network.to_link], closed).any(0)
+    left = ~np.isin(network.from_link, closed) & ~np.isin(network.to_link, closed)
     return (
         replace(network, turns=network.turns[left].reset_index(drop=True))
         if len(closed)

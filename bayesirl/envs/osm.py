@@ -12,7 +12,7 @@ from bayesirl.envs.simulate import make_city
 if TYPE_CHECKING:
     import networkx as nx
 
-CENTRE = {"lon_0": -8.61, "lat_0": 41.15}
+MAP = "+proj=stere +lon_0=-8.61 +lat_0=41.15 +ellps=WGS84"
 TREES = "Ash Beech Cedar Elm Fir Hazel Larch Maple Oak Pine Rowan Willow"
 # A street's middle lies to one side by about so many metres.
 BEND = 12.0
@@ -27,9 +27,11 @@ def make_graph(size: int = 7, seed: int = 0) -> tuple["nx.MultiDiGraph", pd.Seri
 
     network, costs = make_city(size, seed)
     assert network.nodes is not None
-    xy, project = network.nodes.to_numpy(), pyproj.Proj(proj="stere", **CENTRE)
+    xy, project = network.nodes.to_numpy(), pyproj.Proj(MAP)
     graph, trees = nx.MultiDiGraph(crs="epsg:4326"), TREES.split()
-    for node, (lon, lat) in enumerate(np.column_stack(project(*xy.T, inverse=True)).tolist()):
+    for node, (lon, lat) in enumerate(
+        np.column_stack(project(xy[:, 0], xy[:, 1], inverse=True)).tolist()
+    ):
         graph.add_node(node, x=lon, y=lat, street_count=4)
     for link in network.links.itertuples():
         u, v = int(link.u), int(link.v)
@@ -45,6 +47,8 @@ def make_graph(size: int = 7, seed: int = 0) -> tuple["nx.MultiDiGraph", pd.Seri
             highway=link.highway,
             oneway=False,
             length=round(shapely.LineString(points).length, 1),
-            geometry=shapely.LineString(np.column_stack(project(*points.T, inverse=True))),
+            geometry=shapely.LineString(
+                np.column_stack(project(points[:, 0], points[:, 1], inverse=True))
+            ),
         )
     return graph, pd.Series(costs, network.links.index + "-0")

@@ -19,7 +19,7 @@ from bayesirl.data.network import RoadNetwork
 from bayesirl.data.read_network import read_network
 from bayesirl.data.read_trips import on_network
 from bayesirl.data.tables import Source
-from bayesirl.data.trip_columns import METERS, fit_for_learning
+from bayesirl.data.trip_columns import METER_OFF, METERS, VACANT, fit_for_learning
 from bayesirl.data.trips import Trips
 from bayesirl.errors import InputError, check_beta, check_choice, check_sampling
 from bayesirl.fitting.fit import fit_call
@@ -109,10 +109,13 @@ def fit_routes(
     trips = on_network(trips, network, fill_gaps, by=by, scheduler=scheduler)
     trips.check_usable()
     # Grouping by the meter asks about the trips on both sides of it.
-    trips = fit_for_learning(trips, keep_vacant or (by is not None and column_name(by) in METERS))
+    trips = fit_for_learning(
+        trips, keep_vacant or (by is not None and column_name(by) in (*METERS, METER_OFF))
+    )
     if not len(trips) and trips.rejected:
         raise InputError(
             f"no trip is left to fit: {', or '.join(sorted(set(trips.rejected.values()))[:2])}"
+            + "; --keep-vacant fits those without a fare" * (VACANT in trips.rejected.values())
         )
     trips = trips if by is None else grouped(trips, by)
     if left_out := len(trips.rejected):

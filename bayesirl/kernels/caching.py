@@ -17,9 +17,8 @@ def kernel(
     """
 
     def decorate(function: Callable[..., Any]) -> Any:
-        compiled: Any = njit(nogil=True, fastmath=fastmath, forceinline=inline, _nrt=allocates)(
-            function
-        )
+        options: Any = {"fastmath": fastmath, "forceinline": inline, "_nrt": allocates}
+        compiled: Any = njit(nogil=True, **options)(function)
         # Numba raises this for a read-only install with no writable home.
         with suppress(RuntimeError):
             compiled.enable_caching()

@@ -1,11 +1,11 @@
 """A hidden Markov map matcher, after Newson and Krumm (2009).
 
-A fix's states are the nearest points of the links around it. The cost of going from one state to
-the next is linear in the route's length, so a single search from all earlier states at once does a
-whole step of Viterbi's algorithm. A fix may be skipped as a stray, and a trace may break in two.
+The cost of going from one state to the next is linear in the route's length, so a single search
+from all earlier states at once does a whole step of Viterbi's algorithm.
+A fix may be skipped as a stray, and a trace may break in two.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -24,13 +24,10 @@ from bayesirl.kernels.road_search import (
     new_search,
     settle,
 )
+from bayesirl.kernels.trellis import STATES, Traces, Trellis, emission, find_states
 
-# A fix has at most so many states, which lie within so many metres.
-STATES, REACH = 16, 100.0
 # A trace's noise is an sd in metres. It is raised if the fixes lie farther from their match.
 NOISE, MOST_NOISE = 10.0, 33.0
-# A fix is off the network if no link is within so many metres, or three sds.
-NEAR = 50.0
 # The rest are in nats. States that are so far behind the best are dropped.
 BEAM = 12.0
 # A link is evidence if its state leads those on other roads by so much.
@@ -48,48 +45,6 @@ LOST_FIXES, LOST_METRES = 3, 300.0
 # In metres a second, and the metres that noise may add.
 FASTEST, SLACK = 55.0, 100.0
 ON_ONE_LINK, BY_TURNS = 1, 2
-
-
-class Traces(NamedTuple):
-    """Fixes in order, in metres.
-
-    Attributes:
-        first: [traces + 1], where each begins.
-        time: [fixes], in seconds or NaN.
-        per_metre: [fixes], the cost of a metre of route, which is the same along a trace.
-        cell: [fixes], a square of the map.
-        first_nearby, nearby: For each cell, the segments within `REACH`, in rising order.
-    """
-
-    first: ndarray
-    x: ndarray
-    y: ndarray
-    time: ndarray
-    per_metre: ndarray
-    cell: ndarray
-    first_nearby: ndarray
-    nearby: ndarray
-
-
-class Trellis(NamedTuple):
-    """The states of one trace.
-
-    Attributes:
-        fix, count: [fixes on the network], each one's place in `Traces`, and its number of states.
-        link, along, miss: [those fixes × `STATES`], each state's link, the metres along it, and
-            its distance from the fix.
-        score, back: The least cost of a match that ends there, and the state before or −1.
-        joined: How it is reached from that state: `ON_ONE_LINK`, `BY_TURNS`, or 0 by a break.
-    """
-
-    fix: ndarray
-    count: ndarray
-    link: ndarray
-    along: ndarray
-    miss: ndarray
-    score: ndarray
-    back: ndarray
-    joined: ndarray
 
 
 @kernel()
@@ -111,7 +66,7 @@ def match(roads: Roads, traces: Traces) -> tuple[ndarray, ndarray, ndarray, ndar
     for trace in range(len(traces.first) - 1):
         noise, chosen = NOISE, np.empty(0, np.int64)
         for attempt in range(3):
-            used = _find_states(roads, traces, trace, noise, states)
+            used = find_states(roads, traces, trace, noise, states)
             for i in range(used):
                 _step(roads, traces, states, i, noise, search, slot)
             chosen = _best_states(traces, states, used)
@@ -135,57 +90,6 @@ def match(roads: Roads, traces: Traces) -> tuple[ndarray, ndarray, ndarray, ndar
     table = np.array(pieces).reshape(-1, 3)
     table[:, 2] = np.diff(np.append(table[:, 2], len(links)))
     return miss, table, np.array(links), np.array(seen)
-
-
-@kernel(allocates=False)
-def _find_states(roads: Roads, traces: Traces, trace: int, noise: float, out: Trellis) -> int:
-    """Returns how many of the trace's fixes are on the network. Their states are nearest first."""
-    used, segments = 0, roads.segments
-    for fix in range(traces.first[trace], traces.first[trace + 1]):
-        first, last = (
-            traces.first_nearby[traces.cell[fix]],
-            traces.first_nearby[traces.cell[fix] + 1],
-        )
-        top, count, least, along = used * STATES, 0, REACH**2, 0.0
-        for i in range(first, last):
-            s = traces.nearby[i]
-            x, y, dx, dy = (
-                traces.x[fix] - segments[s, 0],
-                traces.y[fix] - segments[s, 1],
-                segments[s, 2],
-                segments[s, 3],
-            )
-            share = min(max((x * dx + y * dy) / (dx * dx + dy * dy + 1e-12), 0.0), 1.0)
-            square = (x - share * dx) ** 2 + (y - share * dy) ** 2
-            if square < least:
-                least, along = square, segments[s, 4] + share * (segments[s, 5] - segments[s, 4])
-            link = roads.segment_link[s]
-            if least < REACH**2 and (
-                i + 1 == last or roads.segment_link[traces.nearby[i + 1]] != link
-            ):
-                miss, least, at = np.sqrt(least), REACH**2, top + count
-                while at > top and out.miss[at - 1] > miss:
-                    if at < top + STATES:
-                        out.link[at], out.along[at] = out.link[at - 1], out.along[at - 1]
-                        out.miss[at] = out.miss[at - 1]
-                    at -= 1
-                if at < top + STATES:
-                    out.link[at], out.along[at], out.miss[at] = link, along, miss
-                count = min(count + 1, STATES)
-        if count and out.miss[top] < max(NEAR, 3 * noise):
-            # A state that costs more than a skip would seldom be chosen.
-            while (
-                _emission(out.miss[top + count - 1], noise) > _emission(out.miss[top], noise) + SKIP
-            ):
-                count -= 1
-            out.fix[used], out.count[used] = fix, count
-            used += 1
-    return used
-
-
-@kernel(inline=True, allocates=False)
-def _emission(miss: float, noise: float) -> float:
-    return (miss / noise) ** 2 / 2
 
 
 @kernel(inline=True, allocates=False)
@@ -222,7 +126,7 @@ def _step(
 ) -> None:
     """Score the states of one fix. `slot` [links] is −1, and is left so."""
     fix, top, score, back = states.fix[i], i * STATES, states.score, states.back
-    own, earliest = range(top, top + states.count[i]), max(i - 1 - MOST_SKIPPED, 0)
+    own, earliest = range(top, top + states.size[i]), max(i - 1 - MOST_SKIPPED, 0)
     per_metre = traces.per_metre[fix]
     # Each state can at least begin a piece.
     best, before = _dropping(traces, states, 0, i) if i <= MOST_SKIPPED else np.inf, -1
@@ -236,14 +140,14 @@ def _step(
         score[state], back[state], states.joined[state] = best, before, 0
         slot[states.link[state]] = state
     # From here on, the most that a way may cost before the fix's own distance is added.
-    nearest, bound = _emission(states.miss[top], noise), best
+    nearest, bound = emission(states.miss[top], noise), best
 
-    begin(search, traces.x[fix], traces.y[fix], states.miss[top + states.count[i] - 1], per_metre)
+    begin(search, traces.x[fix], traces.y[fix], states.miss[top + states.size[i] - 1], per_metre)
     for j in range(i - 1, earliest - 1, -1):
         if _is_lost(traces, states.fix[j], states.fix[j + 1]):
             break
         extra = SKIP * (i - 1 - j) - FORGIVEN * per_metre * _apart(traces, states.fix[j], fix)
-        for source in range(j * STATES, j * STATES + states.count[j]):
+        for source in range(j * STATES, j * STATES + states.size[j]):
             if score[source] == np.inf:
                 continue
             link, along, cost = states.link[source], states.along[source], score[source] + extra
@@ -251,16 +155,14 @@ def _step(
             if state >= 0:
                 # Noise can seem to move a car back along its link, and that is no U-turn.
                 ahead = states.along[state] - along
-                total = cost + per_metre * abs(ahead) + _emission(min(ahead, 0.0), noise)
+                total = cost + per_metre * abs(ahead) + emission(min(ahead, 0.0), noise)
                 if total < score[state] and _in_time(traces, states.fix[j], fix, abs(ahead)):
                     score[state], back[state], states.joined[state] = total, source, ON_ONE_LINK
-                    bound = min(
-                        bound, total + _emission(states.miss[state], noise) - nearest + BEAM
-                    )
+                    bound = min(bound, total + emission(states.miss[state], noise) - nearest + BEAM)
             rest = roads.length[link] - along
             leave(roads, search, link, cost + per_metre * rest, rest, -1, source, bound)
 
-    unreached = states.count[i]
+    unreached = states.size[i]
     while unreached:
         link = settle(search, bound)
         if link < 0:
@@ -275,13 +177,13 @@ def _step(
             )
             if total < score[state] and _in_time(traces, states.fix[source // STATES], fix, metres):
                 score[state], back[state], states.joined[state] = total, source, BY_TURNS
-                bound = min(bound, total + _emission(states.miss[state], noise) - nearest + BEAM)
+                bound = min(bound, total + emission(states.miss[state], noise) - nearest + BEAM)
         go_on(roads, search, link, bound)
 
     least = np.inf
     for state in own:
         slot[states.link[state]] = -1
-        score[state] += _emission(states.miss[state], noise)
+        score[state] += emission(states.miss[state], noise)
         least = min(least, score[state])
     for state in own:
         if score[state] > least + BEAM:
@@ -296,7 +198,7 @@ def _in_time(traces: Traces, one: int, other: int, metres: float) -> bool:
 @kernel(inline=True, allocates=False)
 def _best_of(states: Trellis, i: int) -> int:
     best = i * STATES
-    for state in range(best + 1, best + states.count[i]):
+    for state in range(best + 1, best + states.size[i]):
         best = state if states.score[state] < states.score[best] else best
     return best
 
@@ -334,7 +236,7 @@ def _is_clear(roads: Roads, states: Trellis, state: int, noise: float) -> bool:
     """
     top, rest = state // STATES * STATES, roads.length[states.link[state]] - states.along[state]
     clear = states.miss[state] < 3 * noise
-    for other in range(top, top + states.count[state // STATES]):
+    for other in range(top, top + states.size[state // STATES]):
         opposite = (
             abs(states.along[other] - rest) < 1 < rest
             and abs(states.miss[other] - states.miss[state]) < 0.1

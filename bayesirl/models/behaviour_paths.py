@@ -69,7 +69,9 @@ def draw_trips(
     while len(left):
         which[left] = (log_share + rng.gumbel(size=(len(left), len(log_share)))).argmax(1)
         chosen = [behaviours[i] for i in which[left]]
-        drawn: list[Any] = attempts(network, chosen, log_weight, *ends[:, left], most, rng)
+        drawn: list[Any] = attempts(
+            network, chosen, log_weight, ends[0, left], ends[1, left], most, rng
+        )
         for trip, turns in zip(left.tolist(), drawn, strict=True):
             found[trip] = turns
         left = left[[turns is None for turns in drawn]]

@@ -25,7 +25,7 @@ def gap_chance(trips: Trips) -> np.ndarray:
     """
     size = trips.network.n_links
     x = np.column_stack([np.ones(size), np.log(trips.network.lengths + 0.1)])
-    met, missed = np.zeros((2, size))
+    met, missed = np.zeros((2, size), int)
     if trips.filled is not None:
         link, filled = np.concatenate(trips.paths)[1:], np.concatenate(trips.filled)
         met, missed = (

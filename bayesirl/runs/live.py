@@ -48,13 +48,16 @@ def _destinations(trips: Trips, destination: str | None) -> tuple[np.ndarray, di
         words = trips.columns[DESTINATION].fillna("(several)")
         bound = np.where(words == "", last, find_ids(network.links.index, words))
     problems = {
-        trips.ids[i]: f"unknown destination {words[i]!r}" for i in np.flatnonzero(bound < 0)
+        trips.ids[i]: f"unknown destination {words[i]!r}"
+        for i in np.flatnonzero(bound < 0).tolist()
     }
     onward = Demand(
         np.stack([last, np.where(bound < 0, last, bound)]), np.ones(len(last)), 0 * last
     )
     served = onward.is_served(network, np.empty(0, int))
-    problems |= {trips.ids[i]: "its destination is unreachable" for i in np.flatnonzero(~served)}
+    problems |= {
+        trips.ids[i]: "its destination is unreachable" for i in np.flatnonzero(~served).tolist()
+    }
     return np.where(served, bound, -1), problems
 
 

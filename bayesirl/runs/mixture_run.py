@@ -118,7 +118,7 @@ class MixtureRun(RouteRun):
     def _group_shift(self) -> xr.DataArray:
         if not self._has_group_costs:
             raise InputError("this run has one set of costs; fit it `by` a column or by period")
-        posterior = self.tree["posterior"]
+        posterior: Any = self.tree["posterior"]
         return posterior["group_shift"] * posterior.get("cost_scale", 1.0)
 
     def score_live(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -89,7 +90,7 @@ class MixtureScorer:
         self, network: RoadNetwork, groups: Sequence[int], draws: Iterable[Draw]
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each draw, its `tables_of` for these groups and its log shares."""
-        compiled = brief_jit(lambda *arrays: tables_of(network, self.behaviours, *arrays, groups))
+        compiled = brief_jit(partial(tables_of, network, self.behaviours, groups=groups))
         for costs, log_share, shift in draws:
             with jax.enable_x64():
                 tables = np.asarray(compiled(costs, shift))

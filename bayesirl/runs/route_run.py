@@ -153,9 +153,9 @@ class RouteRun(TripRun):
         found = on_network(trips, self.network, fill_gaps, by=self.by, scheduler=scheduler)
         if self.by and group is None:
             return replace(in_known_groups(found, self.by, self.groups), bad=None)
-        groups = (
-            None if group is None else pd.Categorical.from_codes([group] * len(found), self.groups)
-        )
+        if group is None:
+            return replace(found, bad=None, groups=None)
+        groups = pd.Categorical.from_codes([group] * len(found), self.groups)
         return replace(found, bad=None, groups=groups)
 
     def score(
@@ -179,12 +179,10 @@ class RouteRun(TripRun):
         """
         trips = self._read(trips, fill_gaps, self._group(group, at), scheduler)
         columns = ["steps", "log_prob", "reliability", "p_anomalous"]
-        with connected(scheduler) as cluster:
-            table = (
-                self._score(trips, cluster)
-                if len(trips)
-                else pd.DataFrame(columns=columns, dtype=float)
-            )
+        table = pd.DataFrame(columns=columns, dtype=float)
+        if len(trips):
+            with connected(scheduler) as cluster:
+                table = self._score(trips, cluster)
         order = pd.Index(trips.input_order or [*trips.ids, *trips.rejected], name="trip")
         table = table.reindex(order).astype({"steps": "Int64"})
         problems = [trips.rejected.get(trip, "") for trip in order]
@@ -219,7 +217,7 @@ class RouteRun(TripRun):
 
     def _check_finite(self) -> None:
         if not np.isfinite(self.moves.reward).all():
-            raise InputError("this run's costs are not finite, so no route can be planned")
+            raise InputError("this run's costs are not finite, so no route can be found")
 
     def flows(
         self,
@@ -242,18 +240,7 @@ class RouteRun(TripRun):
             group, at: As for `plan`. By default each row is in its own group, if it names one.
         """
         check_sampling(None, seed)
-        asked, roads = self._demand(demand, group, at), self._traffic(close)
-        served, lost = roads.split(asked)
-        lost.log_cut_off(self.network)
-        draws = roads.flows(served, seed)
-        table = _intervals(draws, self.network)
-        if not len(roads.closed):
-            return table
-        before = (as_it_is := self._traffic(())).flows(as_it_is.split(asked)[0], seed)
-        change = _intervals(draws - before, self.network).set_axis(
-            ["change", "change_lower", "change_upper"], axis=1
-        )
-        return table.assign(before=before.mean(0)).join(change)
+        return self._traffic(close).table(self._demand(demand, group, at), seed)
 
     def cut_off(
         self, demand: Trips | Source | None = None, close: str | Sequence[str] = ()
@@ -346,14 +333,6 @@ class RouteRun(TripRun):
         if points is not None and not (points.abs() > [180, 90]).any(axis=None):
             found["costs.geojson"] = json.dumps(self.to_geojson(), ensure_ascii=False)
         return found
-
-
-def _intervals(draws: np.ndarray, network: RoadNetwork) -> pd.DataFrame:
-    lower, upper = np.quantile(draws, [0.05, 0.95], 0)
-    # Where a few draws have most of the flow, the mean can lie beyond the quantiles.
-    mean = draws.mean(0)
-    columns = {"mean": mean, "lower": np.minimum(lower, mean), "upper": np.maximum(upper, mean)}
-    return pd.DataFrame(columns, network.links.index)
 
 
 def _described(table: pd.DataFrame, trips: Trips) -> pd.DataFrame:

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 
 from bayesirl.data.demand import Demand
 from bayesirl.data.network import RoadNetwork
@@ -49,6 +50,20 @@ class Traffic:
         """Into that which has a route, and that which is cut off."""
         served = demand.is_served(self.network, self.closed)
         return demand.take(served), demand.take(~served)
+
+    def table(self, demand: Demand, seed: int) -> pd.DataFrame:
+        """See `RouteRun.flows`."""
+        served, lost = self.split(demand)
+        lost.log_cut_off(self.whole)
+        table = _intervals(draws := self.flows(served, seed), self.whole)
+        if not len(self.closed):
+            return table
+        all_open = Traffic.of(self.scorer, self.whole, self.closed[:0])
+        before = all_open.flows(all_open.split(demand)[0], seed)
+        change = _intervals(draws - before, self.whole).add_prefix("change_")
+        return table.assign(before=before.mean(0)).join(
+            change.rename(columns={"change_mean": "change"})
+        )
 
     def flows(self, demand: Demand, seed: int) -> np.ndarray:
         """[draws, links], for a demand that has routes."""
@@ -116,7 +131,7 @@ class Traffic:
     def _walked_paths(self, trips: Demand, shares: list[np.ndarray], seed: int) -> list[np.ndarray]:
         """Every draw walks every trip, so that one compiled function serves; so draws are few."""
         shares = np.array_split(np.concatenate(shares), min(len(shares), WALKED_DRAWS))
-        found = {}
+        found: dict[int, np.ndarray] = {}
         for own, paths in zip(shares, self._walks(trips.ends, len(shares), seed), strict=True):
             found |= {trip: paths[trip] for trip in own.tolist()}
         return [found[trip] for trip in range(len(found))]
@@ -143,3 +158,11 @@ class Traffic:
                 for trip, rest in zip(cut, rests, strict=True):
                     paths[trip] = np.append(paths[trip], rest[1:])
             yield paths
+
+
+def _intervals(draws: np.ndarray, network: RoadNetwork) -> pd.DataFrame:
+    lower, upper = np.quantile(draws, [0.05, 0.95], 0)
+    # Where a few draws have most of the flow, the mean can lie beyond the quantiles.
+    mean = draws.mean(0)
+    columns = {"mean": mean, "lower": np.minimum(lower, mean), "upper": np.maximum(upper, mean)}
+    return pd.DataFrame(columns, network.links.index)

@@ -28,7 +28,9 @@ from bayesirl.data.trips import Trips
 log = logging.getLogger(__name__)
 
 # What a meter's column says when there is no fare.
-OFF_WORDS = "0", "false", "off", "no", "vacant", "empty", "free"
+OFF_WORDS = "0", "0.0", "false", "f", "off", "no", "n", "vacant", "empty", "free"
+# One with more values is a reading, of the fare or the distance.
+MOST_STATES = 10
 # A trip that was cut from a log must get so many metres from its start. Parked cars drift.
 LEAST_REACH = 200.0
 
@@ -89,7 +91,8 @@ def match_fixes(
 def _meter(fixes: Fixes, named: Sequence[str]) -> str | None:
     """The column that says whether there is a fare, if one has the name and the values of that."""
     for name in (name for name in METERS if name in fixes.table):
-        if fixes.table.text(name).str.lower().isin(OFF_WORDS).any():
+        values = pd.Series(fixes.table.text(name).unique()).str.lower()
+        if len(values) <= MOST_STATES and values.isin(OFF_WORDS).any():
             if name not in named:
                 log.info(
                     "%s: reading %r as the meter, and cutting trips where it changes",
@@ -167,8 +170,8 @@ def _times(
             points.leaves[first], fixes.clock, "time", network, timezone
         )
         seconds = points.arrives[last] - points.leaves[first]
-        found = np.column_stack([departure, np.where(seconds > 0, seconds, np.nan)])
-        return found if np.isfinite(found).any() else None
+        both = np.column_stack([departure, np.where(seconds > 0, seconds, np.nan)])
+        return both if np.isfinite(both).any() else None
     row = fixes.row[points.fix[first]]
     timing = replace(fixes.table, frame=fixes.table.frame.filter(trip_times.COLUMNS)).take(row)
     found = trip_times.trip_times(timing, np.arange(len(row)), network, timezone)

@@ -13,6 +13,7 @@ from bayesirl.data.gps.traces import MATCHED, OFF, SHORT, STRAY, Sifted
 from bayesirl.data.trip_columns import POOR
 from bayesirl.kernels import matching
 from bayesirl.kernels.threads import cores, on_all_cores
+from bayesirl.kernels.trellis import Traces
 from bayesirl.progress import progress
 
 # A fix so many metres from its match counts 0.61 toward the trip's quality.
@@ -94,7 +95,7 @@ def _matched(
 
 def _match_part(shared: tuple, part: tuple) -> tuple[np.ndarray, ...]:
     roads, *index = shared
-    return matching.match(roads, matching.Traces(*part, *index))
+    return matching.match(roads, Traces(*part, *index))
 
 
 def _quality(points: Sifted, miss: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:

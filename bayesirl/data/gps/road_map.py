@@ -12,8 +12,8 @@ import shapely
 from bayesirl.data.features import turn_features
 from bayesirl.data.network import RoadNetwork
 from bayesirl.errors import InputError
-from bayesirl.kernels.matching import REACH
 from bayesirl.kernels.road_search import Roads
+from bayesirl.kernels.trellis import REACH
 
 # In nats, against a match that makes a turn of each kind.
 TURN_COSTS = {"left": 0.5, "right": 0.5, "u_turn": 3.0}

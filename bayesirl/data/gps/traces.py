@@ -152,7 +152,7 @@ def _check_place(fixes: Fixes, road_map: RoadMap, placed: np.ndarray) -> None:
         )
     if within == 0:
         here, there = np.median([x, y], 1), road_map.bounds.mean(0)
-        in_degrees = [(abs(place) <= 180).all() for place in (here, there)]
+        in_degrees = [bool((abs(place) <= 180).all()) for place in (here, there)]
         cause = {
             (True, False): "the network is not in longitude and latitude; give it with its CRS",
             (False, True): "the fixes are not in degrees of longitude and latitude",
