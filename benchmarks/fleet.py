@@ -73,6 +73,7 @@ def live():
     )
     table = run.score_live(trips).reset_index()
     each = table.groupby("trip", sort=False)
+    table["position"] = table["position"].astype(float)
     first = table[table["p_anomalous"] > 0.5].groupby("trip")["position"].min().reindex(trips.ids)
     size, last = each.size(), each["p_anomalous"].last() > 0.5
     table = pd.DataFrame(
