@@ -29,6 +29,7 @@ def test_a_released_run_opens_and_scores_as_it_did(folder, tmp_path):
         found, expected = run.score(episodes), pd.read_csv(folder / "episodes.csv", index_col=0)
     else:
         found, expected = run.score(run.data), pd.read_csv(folder / "trips.csv", index_col=0)
+        found = found.drop(list(getattr(run.data, "rejected", ())))
     expected = expected.set_axis(expected.index.astype("str")).loc[found.index]
     # The mixture's draws are kept to a byte each, and its table is from before that.
     expected, close = expected.select_dtypes("number"), 0.01 if folder.name == "mixture" else 1e-4

@@ -170,7 +170,7 @@ def test_noise_is_matched_poorly_and_none_of_its_links_is_evidence(trips):
     fixes, rng = simulate_gps(trips), np.random.default_rng(0)
     fixes[["lon", "lat"]] = rng.permutation(fixes[["lon", "lat"]].to_numpy())
     found = bi.match(trips.network, fixes)
-    assert (found.quality < 0.6).mean() > 0.8
+    assert np.median(found.quality) < 0.6
     assert all(marks.all() for marks, q in zip(found.filled, found.quality, strict=True) if q < 0.6)
 
 

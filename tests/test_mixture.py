@@ -84,7 +84,7 @@ def test_a_saved_run_scores_plans_and_reports_as_the_fit_did(fitted, tmp_path):
     route, best = run.plan("0-1", "34-35"), NETWORK.cheapest_path(COSTS[NETWORK.to_link], 0, 29)
     assert COSTS[[*map(NETWORK.position, route.links)]].sum() < 1.1 * COSTS[best].sum()
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "m longer than the route expected" in page and "a left turn" in page
+    assert "more</strong> than expected" in page and "a left turn" in page
     assert {"behaviours.csv", "metres.csv"} < {file.name for file in tmp_path.iterdir()}
     assert len(run.simulate()[0]) == 600 and "posterior_predictive" in run.full_tree(draws=20)
 
@@ -180,7 +180,7 @@ def test_options_that_do_not_suit_are_refused(options, message):
 
 
 def test_an_option_that_only_rbirl_has_selects_it(monkeypatch):
-    monkeypatch.setattr(fit_trips, "_fit", lambda trips, per, options: options.model)
+    monkeypatch.setattr(fit_trips, "_fit", lambda trips, per, options, cluster: options.model)
     own = (
         {"beta": 2},
         {"per": "trip"},

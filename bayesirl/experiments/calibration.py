@@ -78,7 +78,9 @@ def mixture_flags(cities: int, seed: int, trips: int = 1000) -> dict[str, np.nda
         model = handlers.trace(handlers.seed(handlers.substitute(mixture, fixed), city))
         paths = model.get_trace(problem, problem.actions)["actions"]["fn"]
         weights, shares = np.asarray(log_weights(network, paths.costs), float), paths.log_share
-        *walks, which = new_trips(problem, paths.behaviours, weights, np.asarray(shares), city)
+        *walks, which = new_trips(
+            problem, paths.behaviours, weights[None], np.asarray(shares), city
+        )
         # A trip must have two links, so those that stop where they begin are left out.
         kept = np.flatnonzero(walks[1] > 1)
         run = fit_routes(network, Walks(problem, *walks).trips().take(kept), draws=200, seed=city)
