@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesirl.inference.curvature import Gaussian, is_dense
 from bayesirl.inference.information import hidden_sites, marginal_curvature
-from bayesirl.inference.mode import Simpler, descent_for, find_mode
+from bayesirl.inference.mode import Mode, descent_for, find_mode
 from bayesirl.inference.newton import ValueAndGrad
 from bayesirl.inference.posterior import Posterior
 from bayesirl.inference.skew import Skew, skew_of
@@ -17,8 +17,6 @@ from bayesirl.progress import progress
 # The centre has settled once a round moves it by less than this many sds.
 SETTLED = 0.15
 MOST_ROUNDS = 12
-# A fit that extends a simpler one is there for their small differences, so it settles closer.
-TIGHTER = 4
 # A `Skew` takes some hundreds of gradients and several curvatures, so large fits go without.
 SKEW_PAIRS, SKEW_PARAMETERS, SKEW_OBSERVATIONS = 16, 1000, 10_000
 # Pairs of draws times parameters. With many parameters, their errors average out over few pairs.
@@ -62,17 +60,16 @@ class Approximation:
         return Posterior(self.target, method, z[None], self.problems, self.diagnostics, {}, exact)
 
 
-def approximate(
-    target: Target, seed: int, at_mode: bool = False, simpler: Simpler | None = None
-) -> Approximation:
+def approximate(target: Target, seed: int, at_mode: bool = False) -> Approximation:
     """`at_mode` leaves the Gaussian where the search for the mode ended."""
-    mode = find_mode(target, rough=not at_mode, simpler=simpler)
+    found = around(find_mode(target, rough=not at_mode))
+    return found if at_mode else recentred(found, seed)
+
+
+def around(mode: Mode) -> Approximation:
     diagnostics = {"rounds": len(mode.log_density), "log_density": mode.log_density[-1]}
     problems = [] if mode.converged else ["the search for the mode was still climbing at its end"]
-    found = Approximation(mode.target, gaussian_at(mode.target, mode.z), problems, diagnostics)
-    # The parameters that a simpler model lacks are mostly idle, and must not loosen the tolerance.
-    size = simpler and simpler.mode.target.size // TIGHTER
-    return found if at_mode else recentred(found, seed, size)
+    return Approximation(mode.target, gaussian_at(mode.target, mode.z), problems, diagnostics)
 
 
 def gaussian_at(target: Target, z: np.ndarray) -> Gaussian:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import optimize
@@ -15,8 +15,7 @@ from bayesirl.inference.target import Target
 from bayesirl.progress import progress
 
 # Prior scales have settled when no log of one changes by this much.
-# The second is for scales whose noise is measured, which is itself noisy.
-SETTLED_SCALE, SETTLED_NOISY_SCALE = 0.03, 0.12
+SETTLED_SCALE = 0.03
 # Before the curvature is renewed.
 NEWTON_STEPS = 8
 
@@ -33,17 +32,6 @@ class Mode:
     z: np.ndarray
     log_density: list[float]
     converged: bool
-
-
-class Simpler(NamedTuple):
-    """A model with some of a target's sites. A search begins at its mode, and keeps its scales.
-
-    Attributes:
-        clusters: For the `ScaleTuner` of the other scales.
-    """
-
-    mode: Mode
-    clusters: np.ndarray
 
 
 def negligible_gain(parameters: int) -> float:
@@ -109,7 +97,7 @@ def find_mode(
     rough: bool = False,
     rounds: int = 40,
     tune: bool = True,
-    simpler: Simpler | None = None,
+    start: np.ndarray | None = None,
 ) -> Mode:
     """Alternate L-BFGS with a fresh curvature and scales, until a whole round changes neither.
 
@@ -118,22 +106,16 @@ def find_mode(
     """
     enough = 0.01 * target.size if rough else negligible_gain(target.size)
     level = enough / 10 if rough else 0.0
-    if simpler is None:
-        z, tuner = _first_guess(target, level), ScaleTuner(target)
-    else:
-        z, target = target.start.copy(), target.with_params(simpler.mode.target.params)
-        for site, at in simpler.mode.target.sites.positions.items():
-            z[target.sites.positions[site]] = simpler.mode.z[at]
-        tuner = ScaleTuner(target, simpler.mode.target.params, simpler.clusters)
+    z, tuner = _first_guess(target, level) if start is None else start, ScaleTuner(target)
     history: list[float] = []
     rng = np.random.default_rng(0)
-    settled = not (tune and tuner.names)
+    settled = not (tune and target.sites.scale_of)
     with progress("finding the mode", unit="round") as bar:
         for _ in range(rounds):
             curvature = curvature_at(target, z, rough=True)
             if history and not settled:
                 target, change = tuner.update(target, z, curvature)
-                settled = change < (SETTLED_NOISY_SCALE if simpler else SETTLED_SCALE)
+                settled = change < SETTLED_SCALE
             z, value, gain = descent_for(target)(target.value_and_grad, z, curvature, 30, level)
             if settled and gain < enough / 100 and not target.sites.smooth:
                 # A line search also stalls at a kink, so look again from nearby.
