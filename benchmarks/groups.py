@@ -61,19 +61,11 @@ def planted(seeds):
 
 def by_period(folder):
     network = bi.read_network(folder / "links.csv", nodes=folder / "nodes.csv")
-    occupied = pd.read_csv(folder / "labels.csv", dtype=str).set_index("trip")["occupied"] == "1"
-    every = bi.read_trips(folder / "train_all.parquet", network)
-    sets = (
-        bi.read_trips(folder / "train_5000.csv", network),
-        every.take(np.flatnonzero(occupied[every.ids])),
+    runs = [bi.fit_routes(network, folder / "train_5000.csv", by=by) for by in (None, "period")]
+    shared, own = (run.score(folder / "test.csv")["log_prob"] for run in runs)
+    print(
+        f"shared {shared.mean():.3f}, by period {own.mean():.3f}, gain {(own - shared).mean():.3f} ± {(own - shared).sem():.3f}, converged {[run.converged for run in runs]}"
     )
-    for trips in sets:
-        runs = [bi.fit_routes(network, trips, by=by) for by in (None, "period")]
-        shared, own = (run.score(folder / "test.csv")["log_prob"] for run in runs)
-        print(
-            f"{len(trips)} trips: shared {shared.mean():.3f}, by period {own.mean():.3f}, gain {(own - shared).mean():.3f} ± {(own - shared).sem():.3f}, converged {[run.converged for run in runs]}",
-            flush=True,
-        )
 
 
 if __name__ == "__main__":

@@ -92,6 +92,8 @@ class Findings:
         filled = (
             np.zeros(len(path), bool) if self.data.filled is None else self.data.filled[position]
         )
+        took = self._main_streets(np.setdiff1d(path, expected), path)
+        left = self._main_streets(np.setdiff1d(expected, path), expected)
         chances = row.reindex(KINDS).astype(float).fillna(0)
         return {
             "id": trip,
@@ -99,8 +101,8 @@ class Findings:
             "kind": chances.idxmax() if chances.any() else None,
             "origin": self.labels.iloc[path[0]],
             "destination": self.labels.iloc[path[-1]],
-            "took": self._main_streets(np.setdiff1d(path, expected), path),
-            "instead_of": self._main_streets(np.setdiff1d(expected, path), expected),
+            "took": took,
+            "instead_of": {street: link for street, link in left.items() if street not in took},
             "driven": path,
             "expected": expected,
             "filled": filled,
