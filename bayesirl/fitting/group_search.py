@@ -59,7 +59,8 @@ def _with_scales(target: Target, names: list[str], z: np.ndarray, clusters: np.n
     gradients = [gradients[0], *(one - prior for one in gradients[1:])]
 
     sites = [target.sites.positions[target.sites.scale_of[name]] for name in names]
-    start, now, last = np.array([target.params[name] for name in names]), np.ones(len(names)), 0.0
+    start = np.array([target.params[name] for name in names])
+    now, last = np.ones(len(names)), np.zeros(len(names))
     with progress("pooling the groups", unit="round") as bar:
         for _ in range(MOST_ROUNDS):
             curvature, precision = curvature_at(target, z, rough=True), target.prior_precision(z)
