@@ -36,9 +36,8 @@ class Demand:
 
     @classmethod
     def of(cls, trips: Trips) -> "Demand":
-        ends = np.array([(path[0], path[-1]) for path in trips], int).reshape(-1, 2).T
         group = np.full(len(trips), -1) if trips.groups is None else trips.groups.codes
-        return cls(ends, np.ones(len(trips)), group.astype(int))
+        return cls(trips.ends, np.ones(len(trips)), group.astype(int))
 
     def take(self, which: np.ndarray) -> "Demand":
         return Demand(self.ends[:, which], self.trips[which], self.group[which])

@@ -82,9 +82,14 @@ def turn_features(network: RoadNetwork) -> pd.DataFrame:
     return kinds.loc[:, kinds.any() & ~kinds.columns.isin(attributes.columns)].join(attributes)
 
 
+def turn_kinds(network: RoadNetwork) -> pd.DataFrame:
+    """The `turn_features` left, right and u_turn, with zeros for a kind that is not known."""
+    return turn_features(network).reindex(columns=["left", "right", "u_turn"], fill_value=0.0)
+
+
 def junction_features(network: RoadNetwork) -> pd.DataFrame:
     """[turns, features], finer points of each turn than its `turn_features`."""
-    kinds = turn_features(network).reindex(columns=["left", "right", "u_turn"], fill_value=0.0)
+    kinds = turn_kinds(network)
     u_turn, turning = kinds["u_turn"].to_numpy(), (kinds["left"] + kinds["right"]).to_numpy()
     exits = np.log(np.diff(network.first_turn)[network.from_link])
     columns = {

@@ -302,7 +302,7 @@ def _moved(trips: Trips, network: RoadNetwork, fill_gaps: bool) -> Trips:
     if allowed and (np.delete(network.find_turns(links, np.roll(links, -1)), ends - 1) >= 0).all():
         return replace(trips, network=network, paths=np.split(links, ends[:-1]))
     read = read_trips(trips.to_frame(), network, fill_gaps=fill_gaps)
-    order = trips.input_order or [*trips.ids, *trips.rejected]
+    order = trips.all_ids
     return replace(
         read, rejected=trips.rejected | read.rejected, input_order=order, fixes=trips.fixes
     )

@@ -73,6 +73,16 @@ class Trips:
         return observed
 
     @property
+    def ends(self) -> np.ndarray:
+        """[2, trips], the first and last link of each."""
+        return np.array([(path[0], path[-1]) for path in self.paths], int).reshape(-1, 2).T
+
+    @property
+    def all_ids(self) -> Sequence[str]:
+        """Rejected or not, in the input's order."""
+        return self.input_order or [*self.ids, *self.rejected]
+
+    @property
     def members(self) -> dict[int, np.ndarray]:
         """The positions of each group's trips, by its code. Those in no group are under −1."""
         code = np.full(len(self), -1) if self.groups is None else self.groups.codes

@@ -13,7 +13,7 @@ def excess(trips: Trips, reward: np.ndarray) -> pd.DataFrame:
     which the trip made its longest excursion from that route, `left_at` and `rejoined_at`."""
     network, size, link = trips.network, len(trips), np.concatenate(trips.paths)
     trip, metres = np.repeat(np.arange(size), [*map(len, trips)]), link_metres(network)
-    start, end = np.array([(path[0], path[-1]) for path in trips]).T
+    start, end = trips.ends
     owner, turn = best_routes(network, reward, start, end)
     entered, onward = network.to_link[turn], np.flatnonzero(np.diff(trip) == 0) + 1
     driven = np.bincount(trip[onward], metres[link[onward]], size)

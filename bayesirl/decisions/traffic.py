@@ -98,8 +98,7 @@ class Flows:
             np.unique(self._rows, return_inverse=True),
         )
         of_row = np.bincount(row, share[~self._strays]) / share[~self._strays].sum()
-        by_entry = np.bincount(np.concatenate(self._values.places), np.outer(of_row, trips).ravel())
-        turns = self._values.gradient(log_weight[rows], by_entry).sum(0)
+        turns = self._values.pair_gradient(log_weight[rows], np.outer(of_row, trips)).sum(0)
         entered = np.append(self.demand.ends[0], network.to_link), np.append(trips, turns)
         return np.bincount(*entered, network.n_links) + more * self._straying
 

@@ -62,10 +62,8 @@ class UnderWay:
             self._first,
             len(self.records.trips),
         )
-        z = self._values.distinct(table[: self.rows])
-        there, onward = np.stack(
-            [z[place[size:]].reshape(2, -1) for place in self._values.places], 1
-        )
+        z = self._values.on_host(table[: self.rows])
+        there, onward = np.stack([row[size:].reshape(2, -1) for row in z], 1)
         steps = np.zeros((len(table), len(first)))
         steps[:, records.onto] = whole.steps(table)[records.step].T
         running = (total := steps.cumsum(1)) - total[:, first]
@@ -88,9 +86,9 @@ class UnderWay:
         """For each row that trips set out on, the probability that the waypoint is yet to come."""
         if not self._setting_out:
             return {}
-        z, found = self._toward.distinct(table[self._setting_out]), {}
-        for row, place in zip(self._setting_out, self._toward.places, strict=True):
-            to_go = z[place].reshape(len(self._links), -1)
+        z, found = self._toward.on_host(table[self._setting_out]), {}
+        for row, own in zip(self._setting_out, z, strict=True):
+            to_go = own.reshape(len(self._links), -1)
             later, here = (
                 np.where(to_go < LOG_ZERO / 2, -np.inf, to_go),
                 self._links[:, None] == self._waypoints,

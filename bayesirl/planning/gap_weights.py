@@ -77,9 +77,7 @@ class GapWeights:
             return 0.0
         flow, loops = flow.copy(), self._entries(log_weight)[:, self._loops]
         flow[:, self._loops] *= (loops > LEAST_LOOP) / -np.expm1(-loops.clip(LEAST_LOOP))
-        by_entry = np.bincount(np.concatenate(self._values.places), flow.ravel())
-        return self._values.gradient(log_weight + self._missed, by_entry)
+        return self._values.pair_gradient(log_weight + self._missed, flow)
 
     def _entries(self, log_weight: np.ndarray) -> np.ndarray:
-        z = self._values.distinct(log_weight + self._missed)
-        return np.stack([z[place] for place in self._values.places])
+        return np.stack(self._values.on_host(log_weight + self._missed))

@@ -65,7 +65,9 @@ class Records:
         first = last + 1 - sizes
         filled = np.zeros(len(link), bool) if trips.filled is None else np.concatenate(trips.filled)
         # The likelihood is given the two ends, even where they are guesses.
-        at = np.union1d(np.flatnonzero(~filled), [first, last])
+        recorded = ~filled
+        recorded[first] = recorded[last] = True
+        at = np.flatnonzero(recorded)
         onto = np.flatnonzero(np.diff(trip[at]) == 0) + 1
         before, after = link[at[onto - 1]], link[at[onto]]
         step, gap = network.find_turns(before, after), ~trips.observed[at[onto - 1]]

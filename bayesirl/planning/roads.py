@@ -234,7 +234,7 @@ def best_paths(
 
 def shortest_lengths(trips: Trips, lengths: np.ndarray) -> np.ndarray:
     """Of the shortest route between each trip's ends, after its first link."""
-    network, (start, end) = trips.network, np.array([(path[0], path[-1]) for path in trips]).T
+    network, (start, end) = trips.network, trips.ends
     route, turn = best_routes(network, -lengths[network.to_link], start, end)
     return np.bincount(route, lengths[network.to_link[turn]], len(trips))
 

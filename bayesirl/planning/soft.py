@@ -62,6 +62,15 @@ class SoftValues:
         """Where each behaviour's pairs are among the `distinct` entries."""
         return [place + self._starts[i] for i, (_, place) in enumerate(self._wanted)]
 
+    def on_host(self, log_weight: np.ndarray) -> list[np.ndarray]:
+        """As calling it does, by the kernels and outside JAX."""
+        found = self.distinct(log_weight)
+        return [found[place] for place in self.places]
+
+    def pair_gradient(self, log_weight: np.ndarray, flow: np.ndarray) -> np.ndarray:
+        """As `gradient`, for a `flow` [behaviours, pairs] into `on_host`."""
+        return self.gradient(log_weight, np.bincount(np.concatenate(self.places), flow.ravel()))
+
     def distinct(self, log_weight: np.ndarray) -> np.ndarray:
         """Each entry once, by the kernels and outside JAX."""
         with self._solved(log_weight) as factor:
@@ -127,4 +136,4 @@ def log_sums(
 ) -> np.ndarray:
     """log Z between these links for one row of log-weights, outside JAX."""
     values = SoftValues(network, [np.stack([start, end])], compiled=True)
-    return values.distinct(log_weight[None])[values.places[0]]
+    return values.on_host(log_weight[None])[0]

@@ -10,9 +10,8 @@ from bayesirl.data.groups import PERIOD, periods
 from bayesirl.data.times import DAY, UNIX_EPOCH
 from bayesirl.data.units import link_metres
 from bayesirl.decisions.excess import excess
-from bayesirl.report.streets import street_labels
+from bayesirl.report.streets import FLAGGED, street_labels
 
-FLAGGED = 0.5
 # So many trips are drawn, besides the worst of each driver who is listed; or, if none is flagged.
 DRAWN, DRAWN_ANYWAY, DRIVERS = 12, 3, 9
 # A trip is a round trip if more than this share of it is excess.
@@ -34,7 +33,7 @@ class Findings:
         if "excess_metres" not in table:
             table = table.join(excess(data, self.run.moves.reward.mean(0)))
         times = np.full((len(data), 2), np.nan) if data.times is None else data.times
-        ends = self.metres[[(path[0], path[-1]) for path in data]].sum(1)
+        ends = self.metres[data.ends].sum(0)
         # A trip covers about half of its first link and of its last.
         metres = np.array([self.metres[path].sum() for path in data]) - ends / 2
         table = table.assign(
@@ -143,7 +142,7 @@ class Findings:
         )
         return kinds.str.replace(r"[:;].*| ['\"].*", "", regex=True).value_counts()
 
-    @property
+    @cached_property
     def guessed(self) -> float:
         """The share of the trips' links that were filled in."""
         return 0.0 if self.data.filled is None else float(np.concatenate(self.data.filled).mean())

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesirl.data.features import turn_features
+from bayesirl.data.features import turn_kinds
 from bayesirl.data.network import RoadNetwork
 from bayesirl.planning.roads import best_routes
 
+FLAGGED = 0.5
 NEARBY_TURNS = 3
 # A street is named only if so many trips use it, or would by their shortest routes.
 FEWEST_TRIPS = 5
@@ -42,7 +43,7 @@ class Streets:
     """For a run, by its trips that are not flagged."""
 
     def __init__(self, run: Any) -> None:
-        direct = np.flatnonzero(~(run.tables["trips"]["p_anomalous"] > 0.5))
+        direct = np.flatnonzero(~(run.tables["trips"]["p_anomalous"] > FLAGGED))
         direct = direct if len(direct) else np.arange(len(run.data))
         self.run, network, trips = run, run.network, run.data.take(direct)
         labels = street_labels(network)
@@ -56,8 +57,7 @@ class Streets:
             np.repeat(np.arange(len(trips)), [*map(len, trips)]),
         )
         onward = np.flatnonzero(np.diff(trip) == 0) + 1
-        start, end = np.array([(path[0], path[-1]) for path in trips]).T
-        route, turn = best_routes(network, -network.graph().data, start, end)
+        route, turn = best_routes(network, -network.graph().data, *trips.ends)
         driven, shortest = (
             self._use(trip[onward], link[onward]),
             self._use(route, network.to_link[turn]),
@@ -68,7 +68,7 @@ class Streets:
         )
 
         # Moves that keep to a street or go straight onto it, weighed as if length alone counted.
-        kinds = turn_features(network).reindex(columns=["left", "right", "u_turn"], fill_value=0)
+        kinds = turn_kinds(network)
         before, after = self.street[network.from_link], self.street[network.to_link]
         along = ((before == after) | (kinds["left"] + kinds["right"] == 0)) & (kinds["u_turn"] == 0)
         weight = along.to_numpy() * (np.bincount(turn, minlength=network.n_turns) + 0.5)

@@ -21,7 +21,7 @@ def live_table(
     trips: Trips, destination: str | None, scorer: MixtureScorer, gap_chance: np.ndarray
 ) -> pd.DataFrame:
     """See `MixtureRun.score_live`. A trip that cannot be scored has one row, with its `problem`."""
-    order = pd.Index(trips.input_order or [*trips.ids, *trips.rejected])
+    order = pd.Index(trips.all_ids)
     bound, problems = _destinations(trips, destination)
     usable, problems = np.flatnonzero(bound >= 0), trips.rejected | problems
     tables = [
@@ -40,7 +40,7 @@ def live_table(
 
 def _destinations(trips: Trips, destination: str | None) -> tuple[np.ndarray, dict[str, str]]:
     """Each trip's, or −1; and for those, the reason."""
-    network, last = trips.network, Demand.of(trips).ends[1]
+    network, last = trips.network, trips.ends[1]
     bound, words = last, pd.Series("", range(len(trips)))
     if destination is not None:
         bound = np.full(len(trips), network.position(destination))

@@ -183,7 +183,7 @@ class RouteRun(TripRun):
         if len(trips):
             with connected(scheduler) as cluster:
                 table = self._score(trips, cluster)
-        order = pd.Index(trips.input_order or [*trips.ids, *trips.rejected], name="trip")
+        order = pd.Index(trips.all_ids, name="trip")
         table = table.reindex(order).astype({"steps": "Int64"})
         problems = [trips.rejected.get(trip, "") for trip in order]
         table.insert(len(columns), "problem", problems)

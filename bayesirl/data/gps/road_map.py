@@ -9,7 +9,7 @@ import pandas as pd
 import pyproj
 import shapely
 
-from bayesirl.data.features import turn_features
+from bayesirl.data.features import turn_kinds
 from bayesirl.data.network import RoadNetwork
 from bayesirl.errors import InputError
 from bayesirl.kernels.road_search import Roads
@@ -73,7 +73,7 @@ class RoadMap:
         along = pd.Series(size).groupby(owner).cumsum().to_numpy()
         segments = np.column_stack([start, step, along - size, along])
 
-        kinds = turn_features(network).reindex(columns=list(TURN_COSTS), fill_value=0.0)
+        kinds = turn_kinds(network)[list(TURN_COSTS)]
         turn_cost = kinds.to_numpy().clip(0, 1) @ list(TURN_COSTS.values())
         # A link that has no place can still be driven between two that have.
         starts = pd.DataFrame(xy[np.searchsorted(link, np.arange(network.n_links))])
