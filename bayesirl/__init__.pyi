@@ -32,6 +32,7 @@ from .report.plots import plot_predictive_check as plot_predictive_check
 from .report.plots import plot_reliability as plot_reliability
 from .report.plots import plot_returns as plot_returns
 from .report.plots import plot_reward_field as plot_reward_field
+from .rl.cloning import clone_policy as clone_policy
 from .rl.learner import TRPO as TRPO
 from .rl.learner import train_policy as train_policy
 from .rl.policy import Policy as Policy

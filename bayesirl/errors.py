@@ -81,3 +81,10 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         return import_module(module)
     except ImportError:
         raise InputError(f'{purpose} needs the extra {extra}: `pip install ".[{extra}]"`') from None
+
+
+def check_pessimism(sds: float, risk: float = 0.0) -> None:
+    if not 0 <= sds < float("inf"):
+        raise InputError(f"pessimism is a number of sds, 0 or more, not {sds}")
+    if sds and risk:
+        raise InputError("risk and pessimism are two ways to be cautious; choose one")

@@ -58,10 +58,10 @@ def fit(
         Literal["gr-irl", "t-rex"], typer.Option(help="T-REX has no noise.")
     ] = "gr-irl",
     reward: Annotated[
-        Literal["smooth", "linear", "quadratic", "mlp", "cnn"] | None,
+        Literal["smooth", "linear", "quadratic", "gp", "mlp", "cnn"] | None,
         typer.Option(
             help="By default smooth, which is linear unless the rankings show a curve;"
-            " cnn for frames; quadratic with --snippets."
+            " cnn for frames; gp with --snippets, which is the one to train a policy on."
         ),
     ] = None,
     inference: Annotated[

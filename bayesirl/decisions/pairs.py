@@ -118,7 +118,7 @@ def _unseen_curves(
     encoder, total = network.encoder, episodes.first_step[-1]
     steps = np.arange(total, step=-(-total // 4096))
     sample = encoder(encoder.checked(episodes), steps)[0].astype(float)
-    frequency, band, _ = frequencies(encoder)
+    frequency, band, _ = frequencies(sample)
     network = wave_network(encoder, network.module.length, frequency, sample)
     waves = network.basis(episodes, episodes.spans, False)[:, : len(band)] / np.take(BANDS, band)
     _, sizes, directions = np.linalg.svd(waves / len(waves) ** 0.5, full_matrices=False)

@@ -4,6 +4,7 @@ Done one copy at a time, it takes up to half of a step. Gymnasium still builds a
 """
 
 import logging
+from functools import partial
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -20,12 +21,13 @@ class Locomotion(SyncVectorEnv):
     effort: ClassVar[float]
     upright: ClassVar[float] = 1.0
 
-    def __init__(self, copies: int) -> None:
+    def __init__(self, copies: int, render_mode: str | None = None) -> None:
         # MuJoCo warns of deprecations in Gymnasium's models, once a copy, and in a file as well.
         handler = mujoco.get_mju_user_warning()
         mujoco.set_mju_user_warning(logging.getLogger(__name__).debug)
         try:
-            super().__init__([lambda: gym.make(self.registered, **self.options)] * copies)
+            make = partial(gym.make, self.registered, render_mode=render_mode, **self.options)
+            super().__init__([make] * copies)
         finally:
             mujoco.set_mju_user_warning(handler)
         self.bodies: list[Any] = [env.unwrapped for env in self.envs]

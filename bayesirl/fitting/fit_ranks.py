@@ -11,19 +11,22 @@ import xarray as xr
 
 from bayesirl.compiling import tracing
 from bayesirl.data.episodes import Episodes
+from bayesirl.data.rankings import Rankings
 from bayesirl.data.read_episodes import read_episodes
 from bayesirl.data.read_rankings import read_rankings
 from bayesirl.decisions.pairs import pair_accuracy
 from bayesirl.errors import InputError, check_choice, check_prior_sd, check_sampling
-from bayesirl.fitting.preferences import head, structure, trunks, wild
+from bayesirl.fitting.preferences import head, process, structure, trunks, wild
 from bayesirl.fitting.preferences import raters as votes
 from bayesirl.fitting.preferences.dependence import LEAST_DISPERSION
+from bayesirl.fitting.preferences.forms import even_steps
 from bayesirl.fitting.preferences.last_layer import LastLayer, Prior
-from bayesirl.fitting.preferences.training import Training
+from bayesirl.fitting.preferences.training import Trained, Training
 from bayesirl.forking import exclusive
 from bayesirl.models.comparisons import Comparisons
-from bayesirl.models.neural import TRUNKS, Quadratic, Smooth
+from bayesirl.models.neural import GP, TRUNKS, Quadratic, Smooth
 from bayesirl.models.preferences import Likelihood
+from bayesirl.models.process import process_network
 from bayesirl.models.reward_network import RewardNetwork, centre_of, centred
 from bayesirl.runs import rank_checks, rank_model, ranking_tables
 from bayesirl.runs.field import reward_field
@@ -43,12 +46,13 @@ def fit_ranks(
     rankings: Any,
     *,
     model: Literal["gr-irl", "t-rex"] = "gr-irl",
-    reward: Literal["smooth", "linear", "quadratic", "mlp", "cnn"] | nn.Module | None = None,
+    reward: Literal["smooth", "linear", "quadratic", "gp", "mlp", "cnn"] | nn.Module | None = None,
     inference: Literal["laplace", "nuts", "point"] | None = None,
     preset: Literal["paper"] | None = None,
     raters: bool | Callable[[], Any] = True,
     prior_sd: float | None = None,
     training: Training | None = None,
+    start: RankRun | None = None,
     draws: int = 1000,
     seed: int = 0,
 ) -> RankRun:
@@ -59,8 +63,8 @@ def fit_ranks(
         rankings: From `read_rankings`, or anything that it reads.
         model: GR-IRL, or T-REX, which has no noise.
         reward: The trunk of the network. The default is `smooth`, which is linear unless the
-            rankings show a curve; but `cnn` for frames, `quadratic` (linear, with the squares of
-            actions) for snippets, and `mlp` with a point estimate or `training`.
+            rankings show a curve; but `gp` for snippets, which is the one to train a policy on;
+            `cnn` for whole episodes of frames; and `mlp` with a point estimate or `training`.
         inference: For the last layer, as for `fit`; or `point` to keep the trained weights as they
             are.
         preset: `paper` ranks by Σ(μ + σ²/2), and defaults to a point estimate on two layers of 256.
@@ -69,6 +73,7 @@ def fit_ranks(
         prior_sd: Of the last layer's weights; `inf` is flat. By default it is set by maximising
             the marginal likelihood.
         training: Settings for the training of hidden layers, or of a point estimate.
+        start: An earlier run, whose reward is where the search for the last layer begins.
         draws: How many posterior draws to keep. NUTS takes more if its diagnostics need them.
         seed: The same seed gives the same run.
 
@@ -98,7 +103,19 @@ def fit_ranks(
 
     with tracing(own is not None):
         encoder, wider, notes = wild.screen(layer, encoder)
-        network, trained = trunks.prepare(layer, trunk, encoder, likelihood, training, trains, seed)
+        if start:
+            layer.guess = start.head.moments(start.network.sums(rankings.episodes, layer.spans))[
+                :, 0
+            ]
+        part, trained = None, Trained()
+        if isinstance(trunk, GP):
+            network, part = process_network(
+                encoder, rankings.episodes, even_steps(layer), layer.length
+            )
+        else:
+            network, trained = trunks.prepare(
+                layer, trunk, encoder, likelihood, training, trains, seed
+            )
         sums = network.sums(rankings.episodes, layer.spans)
         centre = centre_of(sums, layer.lengths_differ)
         items = layer.items(centred(sums, centre))
@@ -115,11 +132,19 @@ def fit_ranks(
             shares = np.ones(len(rated))
         else:
             prior = Prior.shared(len(centre), layer.length, prior_sd)
+            if part is not None:
+                prior = process.shared_prior(part, len(centre), layer.length, prior_sd)
             hidden = sums.shape[1] - 2 - len(encoder.names)
             for name, factor in {} if prior_sd else wider.items():
                 prior.sd[hidden + encoder.names.index(name)] *= factor
             form, evidence = structure.select(
-                layer, network, items, prior, isinstance(trunk, Smooth), likelihood == "expected"
+                layer,
+                network,
+                items,
+                prior,
+                isinstance(trunk, Smooth),
+                likelihood == "expected",
+                part,
             )
             if likelihood == "expected" and form.mode.items.variance is None:
                 likelihood = "t-rex"
@@ -191,6 +216,8 @@ def fit_ranks(
     pairs = draft.predicted_pairs(layer.rankings)
     info["repeated_pairs"] = rank_checks.repeated_pairs(pairs) if rankings.window is None else None
     tables["episodes"] = draft.score(episodes)
+    if inference != "point":
+        tree["head"]["reference"], info["reference_length"] = _reference(draft, rankings)
     tables["calibration"] = rank_checks.calibration(pairs)
     tables["field"] = reward_field(draft, episodes, steps=FIELD_STEPS, seed=seed)
     tables["feature_scales"] = draft.feature_scales(episodes)
@@ -213,6 +240,8 @@ def _features(layer: LastLayer, network: RewardNetwork) -> xr.Dataset:
     names = [f"(hidden {i})" for i in range(sums.shape[1] - 2 - len(inputs))] + inputs
     if isinstance(trunk, Quadratic):
         names = [f"({inputs[i]})²" for i in trunk.squared] + inputs
+    if isinstance(trunk, GP) and not trunk.components:
+        names[: len(trunk.squared)] = [f"({inputs[i]})²" for i in trunk.squared]
     names += ["(per step)"] * bool(layer.lengths_differ)
     return xr.Dataset(
         {"centre": ("feature", centre_of(sums, layer.lengths_differ))}, {"feature": names}
@@ -224,3 +253,10 @@ def _step_sd(run: RankRun, episodes: Episodes) -> dict[str, float]:
     steps = np.arange(total := episodes.first_step[-1], step=-(-total // 1024))
     moments = run.head.moments(np.concatenate([*run.network.per_step(episodes, steps)]))
     return dict(zip(("noise", "posterior"), np.median(moments[:, 1:], 0).tolist(), strict=True))
+
+
+def _reference(run: RankRun, rankings: Rankings) -> tuple[xr.Variable, float]:
+    """The mean sum of the basis, and the mean length, of the run's `best_episodes`."""
+    spans = rankings.episodes.spans[run.best_positions]
+    sums = run.network.sums(rankings.episodes, spans).mean(0, keepdims=True)
+    return xr.Variable("feature", run.head.split(sums)[0][0]), float(sums[0, -2])

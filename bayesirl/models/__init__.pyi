@@ -9,6 +9,7 @@ from .demonstrations import gbirl as gbirl
 from .demonstrations import rbirl as rbirl
 from .demonstrations import rbirl_mixture as rbirl_mixture
 from .neural import CNN as CNN
+from .neural import GP as GP
 from .neural import MLP as MLP
 from .neural import GaussianReward as GaussianReward
 from .neural import Linear as Linear

@@ -52,6 +52,31 @@ class Smooth(nn.Module):
         return jnp.hstack([jnp.cos(phase), jnp.sin(phase)]) - x @ trend[:-1] - trend[-1]
 
 
+class GP(nn.Module):
+    """Squares of the inputs, and waves over them. With Gaussian weights, μ is a Gaussian process.
+
+    Nothing in it is trained, so the posterior of those weights is that of the whole reward.
+
+    Attributes:
+        squared: The positions of the inputs that have squares.
+        components: If it is given frames, how many of their principal components are its inputs.
+    """
+
+    squared: tuple[int, ...] = ()
+    components: int = 0
+    waves: int = 128
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        zeros, x = nn.initializers.zeros, x.reshape(len(x), -1)
+        if self.components:
+            projection = self.param("projection", zeros, (x.shape[1], self.components))
+            x = (x - self.param("centre", zeros, x.shape[1:])) @ projection
+        phase = x @ self.param("frequency", zeros, (x.shape[1], self.waves))
+        squares = Quadratic(self.squared)(x)
+        return jnp.hstack([x[:, : self.components], squares, jnp.cos(phase), jnp.sin(phase)])
+
+
 class MLP(nn.Module):
     """Dense layers. `activation` names a function of `flax.linen`."""
 
@@ -86,6 +111,7 @@ TRUNKS: dict[str, type[nn.Module]] = {
     "linear": Linear,
     "quadratic": Quadratic,
     "smooth": Smooth,
+    "gp": GP,
     "mlp": MLP,
     "cnn": CNN,
 }

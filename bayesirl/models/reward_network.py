@@ -12,7 +12,7 @@ from bayesirl.data.encoder import Encoder
 from bayesirl.data.episodes import Episodes
 from bayesirl.forking import refuse_if_forked
 from bayesirl.models.batches import cover
-from bayesirl.models.neural import GaussianReward, Linear, Smooth, Steps
+from bayesirl.models.neural import GP, GaussianReward, Linear, Smooth, Steps
 from bayesirl.models.preferences import Likelihood, Noise
 
 
@@ -90,7 +90,7 @@ class RewardNetwork:
     @cached_property
     def _apply(self) -> Any:
         # A user's module may not be hashable.
-        shared = type(self.module.trunk) in (Linear, Smooth)
+        shared = type(self.module.trunk) in (Linear, Smooth, GP)
         compiled = (_compiled if shared else _compiled.__wrapped__)(self.module)
         return partial(compiled, jax.device_put(self.weights))
 
@@ -117,6 +117,21 @@ class Head(NamedTuple):
         basis, variance = self.split(sums)
         spread = np.abs(np.vecdot(basis @ self.covariance, basis))
         return np.column_stack([basis @ self.mean, np.sqrt(variance), np.sqrt(spread)])
+
+
+class Reference(NamedTuple):
+    """The best of the fitted episodes, on average, for a policy to improve on.
+
+    Attributes:
+        basis: The sum of the `Head`'s basis over one.
+        has_constant: Whether the last of that is its `length`, because the reward has a constant.
+        spread: The sd of the fitted episodes' returns.
+    """
+
+    basis: np.ndarray
+    length: float
+    has_constant: bool
+    spread: float
 
 
 class Belief(NamedTuple):

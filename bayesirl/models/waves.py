@@ -11,19 +11,26 @@ from bayesirl.models.reward_network import RewardNetwork
 BANDS = 0.5, 1.0, 2.0
 
 
-def frequencies(encoder: Encoder) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def canonical_order(sample: np.ndarray) -> np.ndarray:
+    """A place for each column, which depends on its shape and not on its name, place or unit."""
+    x = sample - sample.mean(0, dtype=float)
+    squares = np.square(x / np.maximum(x.std(0), 1e-300))
+    return np.argsort(np.argsort(np.square(squares).mean(0).round(5), kind="stable"))
+
+
+def frequencies(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """[inputs, waves]; and for each cosine and sine its band, and whether it follows one input.
 
-    They are the same for every seed and order of columns.
+    For a `sample` of encoded steps, they are the same for every seed and order of columns.
     """
-    inputs, waves = len(encoder.names), Smooth.waves
+    inputs, waves = sample.shape[1], Smooth.waves
     rng, band = np.random.default_rng(0), np.arange(waves) % len(BANDS)
     frequency = rng.standard_normal((inputs, waves)) / np.sqrt(inputs)
     single = np.arange(min(len(BANDS) * inputs, waves // 2))
     frequency[:, single] = np.arange(inputs)[:, None] == single * inputs // len(single)
-    by_name = np.argsort(np.argsort(encoder.names))
     follows_one = np.arange(waves) < len(single)
-    return frequency[by_name] * np.take(BANDS, band), np.tile(band, 2), np.tile(follows_one, 2)
+    frequency = frequency[canonical_order(sample)] * np.take(BANDS, band)
+    return frequency, np.tile(band, 2), np.tile(follows_one, 2)
 
 
 def wave_network(

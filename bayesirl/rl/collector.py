@@ -29,7 +29,8 @@ class Collector:
         _check_resets(env, {})
         self.env, self.steps, self.episodes = env, 0, list[tuple[int, int, float]]()
         # Copies take consecutive seeds, so runs with neighbouring seeds would share most of them.
-        self.observations, _ = env.reset(seed=int(np.random.default_rng(seed).integers(2**30)))
+        self.observations, info = env.reset(seed=int(np.random.default_rng(seed).integers(2**30)))
+        self._atari, self._lives = {"lives", "frame_number"} <= info.keys(), info.get("lives", 0)
         self._ended = np.zeros(env.num_envs, bool)
         self._length, self._return = np.zeros(env.num_envs, int), np.zeros(env.num_envs)
 
@@ -43,7 +44,8 @@ class Collector:
             _check_resets(env, info)
             seen.append(np.array(policy.sees(env, self.observations)))
             self._ended = terminated | truncated
-            rows.append((draw, np.array(reward), np.array(terminated), self._ended, resetting))
+            lost = self._lost_a_life(info)
+            rows.append((draw, np.array(reward), terminated | lost, self._ended | lost, resetting))
             self.steps += env.num_envs - int(resetting.sum())
             self._length += ~resetting
             self._return += np.where(resetting, 0, reward)
@@ -51,6 +53,13 @@ class Collector:
                 self.episodes.append((self.steps, self._length[i], self._return[i]))
                 self._length[i] = self._return[i] = 0
         return Rollout(np.array(seen), *map(np.array, zip(*rows, strict=True)))
+
+    def _lost_a_life(self, info: dict[str, Any]) -> Any:
+        """As is usual on an Atari, the learner takes that for the end of an episode."""
+        if not self._atari:
+            return False
+        before, self._lives = self._lives, np.array(info["lives"])
+        return self._lives < before
 
 
 def _check_resets(env: VectorEnv, info: dict[str, Any]) -> None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,19 +13,17 @@ import pandas as pd
 from gymnasium.vector import VectorEnv
 from jax import Array
 
+from bayesirl.envs.tasks import read_ram
 from bayesirl.errors import InputError
 from bayesirl.progress import progress
 from bayesirl.rl import critic as critics
 from bayesirl.rl.collector import Collector, Rollout
 from bayesirl.rl.critic import Critic
-from bayesirl.rl.policy import (
-    Actor,
-    Policy,
-    Scaler,
-    action_count,
-    initial_layers,
-)
+from bayesirl.rl.policy import Actor, Policy, Scaler, initial_layers, new_actor, to_inputs
 from bayesirl.rl.trpo import Experience, trpo_step
+
+# A policy that starts out trained is left alone for this many batches, while its critic learns.
+WARM_UP = 2
 
 
 @dataclass(frozen=True)
@@ -80,6 +77,7 @@ def train_policy(
     steps: int,
     settings: TRPO | None = None,
     *,
+    start: Policy | None = None,
     checkpoints: Iterable[int] = (),
     ram: bool = False,
     seed: int = 0,
@@ -88,14 +86,20 @@ def train_policy(
 
     Args:
         env: A vector environment that resets on the next step, as Gymnasium's do by default.
-            Observations are vectors, or frames with their channels first.
+            Observations are codes, vectors, or frames with their channels first.
         steps: Training ends with the first update after this many. Resets are not counted.
+        start: A policy to go on from, such as `clone_policy` gives. It keeps its own scaling of
+            observations, and its choice of `ram`.
         checkpoints: Numbers of steps after which to keep the policy.
-        ram: Whether the policy sees an Atari's memory, which is far quicker on a CPU than pixels.
+        ram: Whether the policy sees an Atari's memory, which is far quicker than pixels.
+            In the task `breakout` it sees only the ball and the paddle there.
     """
     settings, rng = settings or TRPO(), np.random.default_rng(seed)
     collector = Collector(env, seed)
-    policy, state = _start(env, ram, settings, jax.random.key(seed))
+    keys = jax.random.split(jax.random.key(seed))
+    policy = start or _start(collector, ram, settings.start_sd, keys[0])
+    policy.check(env, collector.observations)
+    state = _with_critic(policy, keys[1])
     kept, due, moments = {}, sorted(checkpoints), np.zeros((3, *np.shape(policy.scaler.mean)))
     with progress("training the policy", steps, "step") as bar:
         while True:
@@ -108,8 +112,10 @@ def train_policy(
                 raise InputError("the environment gave a reward that is not finite")
             key = jax.random.key(rng.integers(2**32))
             state = _update(state, policy.scaler, rollout, key, settings)
+            if start and collector.steps <= WARM_UP * settings.batch < steps:
+                state = state._replace(actor=start.actor)
             policy = replace(policy, actor=state.actor)
-            if rollout.seen.ndim == 3:
+            if rollout.seen.ndim == 3 and not start:
                 moments += [(rollout.seen.astype(float) ** k).sum((0, 1)) for k in range(3)]
                 policy = replace(policy, scaler=_scaler(moments))
             bar.update(min(collector.steps, steps) - bar.n)
@@ -118,21 +124,19 @@ def train_policy(
     )
 
 
-def _start(env: VectorEnv, ram: bool, settings: TRPO, key: Array) -> tuple[Policy, _State]:
-    space, outputs = env.single_observation_space, action_count(env.single_action_space)
-    shape = (128,) if ram else space.shape if isinstance(space, gym.spaces.Box) else ()
-    if len(shape) != 1 and not (len(shape) == 3 and min(shape[1:]) >= 36):
-        raise InputError(
-            f"observations must be a Box of vectors, or of frames with channels first, not {space}"
-        )
-    discrete, keys = isinstance(env.single_action_space, gym.spaces.Discrete), jax.random.split(key)
-    log_sd = None if discrete else jnp.full(outputs, np.log(settings.start_sd), np.float32)
-    actor = Actor(initial_layers(keys[0], shape, outputs, 0.01), log_sd)
-    critic = Critic(initial_layers(keys[1], shape, 1, 0.0), jnp.zeros(()), jnp.ones(()))
-    unit = 255.0 if ram or space.dtype == np.uint8 else 1.0
-    scaler = jax.device_put(Scaler(np.zeros(shape, np.float32), np.full(shape, unit, np.float32)))
-    memory = _optimiser(len(shape) == 3).init(critic.layers)
-    return Policy(actor, scaler, ram), _State(actor, critic, memory)
+def _start(collector: Collector, ram: bool, sd: float, key: Array) -> Policy:
+    env = collector.env
+    seen = read_ram(env) if ram else to_inputs(collector.observations, env.single_observation_space)
+    actor = new_actor(key, shape := seen.shape[1:], env.single_action_space, sd)
+    unit = 255.0 if ram or seen.dtype == np.uint8 else 1.0
+    scaler = Scaler(np.zeros(shape, np.float32), np.full(shape, unit, np.float32))
+    return Policy(actor, jax.device_put(scaler), ram)
+
+
+def _with_critic(policy: Policy, key: Array) -> _State:
+    shape = np.shape(policy.scaler.mean)
+    critic = Critic(initial_layers(key, shape, 1, 0.0), jnp.zeros(()), jnp.ones(()))
+    return _State(policy.actor, critic, _optimiser(len(shape) == 3).init(critic.layers))
 
 
 def _scaler(moments: np.ndarray) -> Scaler:

@@ -16,11 +16,13 @@ from gymnasium.vector import VectorEnv
 from jax import Array
 
 from bayesirl.compiling import brief_jit
-from bayesirl.envs.tasks import read_ram
+from bayesirl.envs.tasks import NARROWEST, check_actions, read_ram
 from bayesirl.errors import InputError
 
 # Channels, kernel and stride, from Mnih and others (2015).
 CONVOLUTIONS = (32, 8, 4), (64, 4, 2), (64, 3, 1)
+# The bytes in an Atari's memory.
+RAM = 128
 
 
 class Network(nn.Module):
@@ -81,6 +83,18 @@ class Actor(NamedTuple):
         return dist.Normal(out, jnp.exp(self.log_sd), validate_args=False).to_event(1)
 
 
+def new_actor(key: Array, shape: tuple[int, ...], actions: gym.Space, sd: float) -> Actor:
+    """For inputs of this shape. Its actions are close to even, or to 0 ± `sd`."""
+    if len(shape) != 1 and not (len(shape) == 3 and min(shape[1:]) >= NARROWEST):
+        raise InputError(
+            "observations must be Discrete, or a Box of vectors or of frames with channels first, "
+            f"and these have shape {shape}"
+        )
+    outputs, discrete = action_count(actions), isinstance(actions, gym.spaces.Discrete)
+    log_sd = None if discrete else jnp.full(outputs, np.log(sd), np.float32)
+    return Actor(initial_layers(key, shape, outputs, 0.01), log_sd)
+
+
 @jax.jit
 def _sample(actor: Actor, scaler: Scaler, observations: Array, seed: Array) -> Array:
     return actor(scaler(observations)).sample(jax.random.key(seed))
@@ -99,7 +113,9 @@ class Policy:
     ram: bool = False
 
     def sees(self, env: VectorEnv, observations: Any) -> np.ndarray:
-        return read_ram(env) if self.ram else observations
+        if self.ram:
+            return read_ram(env, whole=len(self.scaler.mean) == RAM)
+        return to_inputs(observations, env.single_observation_space)
 
     def sample(self, seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A draw for each row of `seen`, which `to_actions` fits to an action space."""
@@ -164,16 +180,39 @@ class Policy:
         return cls(Actor(layers, arrays.get("log_std")), scaler, bool(arrays.get("ram", False)))
 
 
-def action_count(space: gym.Space) -> int:
+def action_count(space: Any) -> int:
+    check_actions(space)
+    return int(space.n) if isinstance(space, gym.spaces.Discrete) else space.low.size
+
+
+def to_inputs(observations: Any, space: gym.Space) -> np.ndarray:
+    """A code becomes indicators."""
     if isinstance(space, gym.spaces.Discrete):
-        return int(space.n)
-    if isinstance(space, gym.spaces.Box) and space.is_bounded() and space.dtype.kind == "f":
-        return space.low.size
-    raise InputError(f"actions must be Discrete, or a bounded Box of floats, not {space}")
+        return (observations[:, None] - space.start == np.arange(space.n)).astype(np.float32)
+    if not isinstance(space, gym.spaces.Box):
+        raise InputError(f"observations must be Discrete or a Box, not {space}; flatten them")
+    return observations
 
 
 def to_actions(draws: np.ndarray, space: Any) -> np.ndarray:
     if isinstance(space, gym.spaces.Discrete):
         return draws.astype(space.dtype) + space.start
-    share = (draws.clip(-1, 1).reshape(-1, *space.shape) + 1) / 2
-    return (space.low + share * (space.high - space.low)).astype(space.dtype)
+    middle, reach = _middle_and_reach(space)
+    actions = np.clip(middle + reach * draws.reshape(-1, *space.shape), space.low, space.high)
+    return (actions if space.dtype.kind == "f" else actions.round()).astype(space.dtype)
+
+
+def to_draws(actions: np.ndarray, space: Any) -> np.ndarray:
+    """The inverse of `to_actions`."""
+    if isinstance(space, gym.spaces.Discrete):
+        return (actions - space.start).astype(np.int32)
+    middle, reach = _middle_and_reach(space)
+    draws = (actions - middle) / np.where(reach > 0, reach, 1)
+    return draws.reshape(len(actions), -1).astype(np.float32)
+
+
+def _middle_and_reach(space: gym.spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    """An action that lacks a bound is in its own units, from 0 or from the bound that it has."""
+    bounded, near = space.bounded_below & space.bounded_above, np.clip(0, space.low, space.high)
+    low, high = np.where(bounded, space.low, near - 1.0), np.where(bounded, space.high, near + 1.0)
+    return low / 2 + high / 2, high / 2 - low / 2

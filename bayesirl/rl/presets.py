@@ -1,28 +1,38 @@
-"""How policies are trained and read for the built-in tasks."""
+"""How policies are trained and read for a task."""
 
 import os
 
-import jax
+from gymnasium.vector import VectorEnv
 
-from bayesirl.envs.tasks import MUJOCO, make_task
+from bayesirl.envs.autoreset import time_limit
+from bayesirl.envs.tasks import make_task
 from bayesirl.rl.learner import TRPO
 from bayesirl.rl.policy import Policy
 
 SETTINGS = {
     # It falls long after the hop that doomed it.
-    "hopper": TRPO(batch=4096, discount=0.995),
+    "hopper": TRPO(max_kl=0.04, discount=0.995),
+    "halfcheetah": TRPO(),
+    # Noise is dear in effort, and throws it over.
+    "ant": TRPO(max_kl=0.04, gae_lambda=0.8, start_sd=0.4),
     "breakout": TRPO(entropy=0.01),
 }
+# How many sds below its mean the bound is that the commands train on.
+PESSIMISM = 1.0
 
 
 def settings_for(task: str) -> TRPO:
-    return SETTINGS.get(task, TRPO())
+    return SETTINGS[task] if task in SETTINGS else by_time_limit(make_task(task, 1))
+
+
+def by_time_limit(env: VectorEnv) -> TRPO:
+    """The defaults, but looking no farther ahead than a fifth of an episode, or ten steps."""
+    return TRPO(discount=1 - 1 / float((time_limit(env).max() / 5).clip(10, 100)))
 
 
 def uses_ram(task: str, pixels: bool | None) -> bool:
-    """Unless told, an Atari's policy sees pixels on a GPU and its memory on a CPU."""
-    pixels = jax.default_backend() != "cpu" if pixels is None else pixels
-    return task not in MUJOCO and not pixels
+    """Breakout's policy learns far sooner from where the ball and paddle are than from pixels."""
+    return task == "breakout" and not pixels
 
 
 def load_for_task(path: str | os.PathLike[str], task: str) -> Policy:

@@ -14,9 +14,10 @@ from bayesirl.data.episodes import Episodes
 from bayesirl.data.rollouts import flatten_steps
 from bayesirl.decisions.risk import gaussian_shortfall
 from bayesirl.envs.autoreset import autoreset_mode, check_vector, time_limit
-from bayesirl.errors import InputError
+from bayesirl.errors import InputError, check_pessimism
 from bayesirl.forking import forked_after_jax
 from bayesirl.models.reward_network import RewardNetwork, centred
+from bayesirl.rl.pessimism import Pessimist
 from bayesirl.rl.remote import Remote
 
 if TYPE_CHECKING:
@@ -29,9 +30,17 @@ class StepReward:
     With a `risk`, it is the CVaR of the mean reward over `horizon` such steps. Noise averages out
     over them and an error in μ does not, so its variance is noise²/horizon + posterior². What that
     takes from a typical fitted step is given back, or a policy would end its episodes to be safe.
+    For `pessimism`, see `Pessimist`.
     """
 
-    def __init__(self, run: "RankRun", risk: float, horizon: float | np.ndarray) -> None:
+    def __init__(
+        self,
+        run: "RankRun",
+        risk: float,
+        horizon: float | np.ndarray,
+        pessimism: float,
+        copies: int,
+    ) -> None:
         self._run, self._shortfall = run, gaussian_shortfall(risk)
         self._horizon = np.asarray(horizon, float)
         self._remote: Remote | None = None
@@ -41,12 +50,20 @@ class StepReward:
             run.check_posterior("a risk-averse reward")
             if "step_sd" not in run.info:
                 raise InputError("this run does not record its steps' uncertainty; fit it again")
+        check_pessimism(pessimism, risk)
+        self.pessimist = (
+            Pessimist(run.head, run.reference, pessimism, copies) if pessimism else None
+        )
 
-    def __call__(self, observations: Any, actions: Any) -> np.ndarray:
+    def __call__(
+        self, observations: Any, actions: Any, real: np.ndarray, ended: np.ndarray
+    ) -> np.ndarray:
         features, names, codes, frames = flatten_steps(observations, actions)
         steps = Episodes(["live"], np.array([0, len(features)]), features, names, codes, frames)
         rows = self._elsewhere()(steps) if forked_after_jax() else _rows(self._run.network, steps)
         head = self._run.head
+        if self.pessimist:
+            return self.pessimist(rows, real, ended)
         if not self._shortfall:
             return centred(rows, head.centre) @ head.mean
         mean, noise, posterior = head.moments(rows).T
@@ -75,21 +92,32 @@ class _Books:
     env: Any
 
     def _open_books(
-        self, run: "RankRun", risk: float, horizon: int | None, actions: gym.Space, copies: int
+        self,
+        run: "RankRun",
+        risk: float,
+        horizon: int | None,
+        pessimism: float,
+        actions: gym.Space,
+        copies: int,
     ) -> None:
         if run.info["kind"] != "ranks":
             raise InputError(f"a learned reward needs a ranks run, not a {run.info['kind']} run")
         limit = time_limit(self.env) if risk and horizon is None else np.inf
         usual = np.where(np.isfinite(limit), limit, run.info["length"])
-        self._reward = StepReward(run, risk, usual if horizon is None else horizon)
+        self._reward = StepReward(
+            run, risk, usual if horizon is None else horizon, pessimism, copies
+        )
         self._actions, self._so_far = actions, np.zeros(copies)
+        self._resetting = np.zeros(copies, bool)
         self.true_returns: list[float] = []
 
     def _start(self, observations: Any, chosen: Any) -> None:
-        self._seen, self._so_far[chosen] = observations, 0
+        self._seen, self._so_far[chosen], self._resetting[chosen] = observations, 0, False
+        if self._reward.pessimist:
+            self._reward.pessimist.restart(chosen)
 
     def _pay(self, actions: Any, observations: Any, true: Any, ended: np.ndarray) -> np.ndarray:
-        learned = self._reward(self._seen, _within(actions, self._actions))
+        learned = self._reward(self._seen, _within(actions, self._actions), ~self._resetting, ended)
         self._seen = observations
         self._so_far += true
         self.true_returns += self._so_far[ended].tolist()
@@ -107,19 +135,28 @@ class LearnedReward(_Books, gym.Wrapper, gym.utils.RecordConstructorArgs):
             than in the steps that were fitted.
         horizon: The steps that noise averages out over: by default the environment's time limit,
             or else the length of the items that were ranked.
+        pessimism: In place of `risk`, pay so as to raise a bound this many posterior sds below the
+            policy's expected gain over the best episodes that were fitted. 1 is a good start.
+            The reward then follows the policy, so old steps should not be replayed.
 
     Attributes:
         true_returns: Of each episode that has ended, in order.
     """
 
     def __init__(
-        self, env: gym.Env, run: "RankRun", risk: float = 0.0, horizon: int | None = None
+        self,
+        env: gym.Env,
+        run: "RankRun",
+        risk: float = 0.0,
+        horizon: int | None = None,
+        *,
+        pessimism: float = 0.0,
     ) -> None:
         gym.utils.RecordConstructorArgs.__init__(
-            self, run=run, risk=risk, horizon=horizon, _disable_deepcopy=True
+            self, run=run, risk=risk, horizon=horizon, pessimism=pessimism, _disable_deepcopy=True
         )
         gym.Wrapper.__init__(self, env)
-        self._open_books(run, risk, horizon, env.action_space, copies=1)
+        self._open_books(run, risk, horizon, pessimism, env.action_space, copies=1)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -141,18 +178,22 @@ class VectorLearnedReward(_Books, VectorWrapper):
     """`LearnedReward` for a vector environment, however it resets."""
 
     def __init__(
-        self, env: VectorEnv, run: "RankRun", risk: float = 0.0, horizon: int | None = None
+        self,
+        env: VectorEnv,
+        run: "RankRun",
+        risk: float = 0.0,
+        horizon: int | None = None,
+        *,
+        pessimism: float = 0.0,
     ) -> None:
         check_vector(env)
         super().__init__(env)
-        self._open_books(run, risk, horizon, env.single_action_space, env.num_envs)
-        self._resetting = np.zeros(env.num_envs, bool)
+        self._open_books(run, risk, horizon, pessimism, env.single_action_space, env.num_envs)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         chosen = (options or {}).get("reset_mask", slice(None))
         observations, info = self.env.reset(seed=seed, options=options)
         self._start(copy.deepcopy(observations), chosen)
-        self._resetting[chosen] = False
         return observations, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # The format that is written. Every earlier one still opens.
-FORMAT = 5
+FORMAT = 6
 PathLike = str | os.PathLike[str]
 
 

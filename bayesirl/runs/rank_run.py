@@ -27,7 +27,7 @@ from bayesirl.models.batches import Arranger
 from bayesirl.models.neural import TRUNKS, GaussianReward
 from bayesirl.models.preferences import returns
 from bayesirl.models.ranked import Ranked
-from bayesirl.models.reward_network import Belief, Head, RewardNetwork
+from bayesirl.models.reward_network import Belief, Head, Reference, RewardNetwork
 from bayesirl.runs import rank_checks, rank_model, ranking_tables
 from bayesirl.runs.effects import scale_table
 from bayesirl.runs.run import Run
@@ -122,6 +122,22 @@ class RankRun(Run):
         return self.tables["episodes"].copy()
 
     @property
+    def best_positions(self) -> np.ndarray:
+        """Among the fitted episodes, those of the best quarter that were ranked, by this reward."""
+        ranked = np.unique(self.tables["items"]["episode"])
+        order = np.argsort(-self.tables["episodes"]["mean"].to_numpy()[ranked], kind="stable")
+        return ranked[order[: -(-len(ranked) // 4)]]
+
+    @property
+    def reference(self) -> Reference:
+        """Before format 6, the mean fitted item stands for the best episodes."""
+        self.check_posterior("pessimism")
+        head, length = self.tree["head"].dataset, self.info.get("reference_length")
+        constant, length = head["feature"].values == "(per step)", length or self.info["length"]
+        basis = head["reference"].values if "reference" in head else constant * length
+        return Reference(basis, length, bool(constant[-1]), self.returns["mean"].std(ddof=0))
+
+    @property
     def raters(self) -> pd.DataFrame:
         """Each rater's `reliability`, E[max(α, 0)], and `p_contrary`, the chance that α < 0.
 
@@ -136,9 +152,10 @@ class RankRun(Run):
     def effects(self) -> pd.DataFrame:
         """The weight of each feature: for a smooth reward, its slope on average over the steps.
 
-        Beside trained hidden layers it means little, and is left out.
+        Beside trained hidden layers, or the waves of `gp`, it means little, and is left out.
         """
-        effects = super().effects.iloc[: 0 if self.has_hidden_layers else None]
+        tangled = self.has_hidden_layers or self.info["settings"]["reward"] == "gp"
+        effects = super().effects.iloc[: 0 if tangled else None]
         return effects[~effects.index.astype("str").str.startswith("weight: (hidden ")]
 
     def feature_scales(self, episodes: Episodes | None = None) -> pd.DataFrame:
@@ -165,7 +182,7 @@ class RankRun(Run):
 
     @property
     def has_hidden_layers(self) -> bool:
-        return self.info["settings"]["reward"] not in ("linear", "quadratic", "smooth")
+        return self.info["settings"]["reward"] not in ("linear", "quadratic", "smooth", "gp")
 
     def with_trunk(self, trunk: nn.Module) -> "RankRun":
         """This run, given back the user's own module, whose code a folder does not hold."""

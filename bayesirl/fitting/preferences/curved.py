@@ -31,7 +31,7 @@ class Waves:
         layer = linear.layer
         self._layer, self._linear, self._encoder = layer, linear.mode, linear.network.encoder
         self._sample = self._encoder(layer.rankings.episodes, even_steps(layer))[0].astype(float)
-        self._frequency, band, single = frequencies(self._encoder)
+        self._frequency, band, single = frequencies(self._sample)
         self.network, basis = self._turned(np.eye(len(self._frequency)))
         self.items = linear.mode.items._replace(basis=basis)
         # At this prior sd, the waves' share of a return is about 1.

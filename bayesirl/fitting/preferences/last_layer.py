@@ -73,6 +73,7 @@ class LastLayer:
         spans: [items, 2], the distinct episodes or snippets that are ranked.
         length: Their typical number of steps.
         discount: What the rankings' own weights have been divided by.
+        guess: [items], returns for a search to begin near, if it is given no mode.
     """
 
     def __init__(self, comparisons: Comparisons, rater_prior: Any = None) -> None:
@@ -87,6 +88,7 @@ class LastLayer:
             rater_counts=comparisons.counts,
             rater_prior=rater_prior,
         )
+        self.guess: np.ndarray | None = None
         self._targets: dict[str, Target] = {}
 
     @property
@@ -133,6 +135,8 @@ class LastLayer:
         hessian = self.hessian(items)
         target, weights = hessian.target, hessian.weights
         z, value, gain = target.start.copy(), np.inf, np.inf
+        if self.guess is not None and not near:
+            z[weights] = _nearest(items.basis, prior.sd, self.guess)
         for name, known in near.sites.items() if near else ():
             z[target.sites.positions[name][-len(known) :]] = known
         with progress("finding the mode", unit="round") as bar:
@@ -158,6 +162,12 @@ class LastLayer:
     def refit(self, near: Mode, **changes: Any) -> Mode:
         """The same form, with other values for some fields of its `Items`."""
         return self.mode(near.items._replace(**changes), near.prior, near)
+
+
+def _nearest(basis: np.ndarray, sd: np.ndarray, returns: np.ndarray) -> np.ndarray:
+    """The weights that best give these returns, but for their level, by ridge regression."""
+    scaled = (basis - basis.mean(0)) * sd
+    return sd * np.linalg.solve(scaled.T @ scaled + np.eye(len(sd)), scaled.T @ returns)
 
 
 def _covariance(curvature: DenseCurvature, weights: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from bayesirl.fitting.preferences.curved import Waves
 from bayesirl.fitting.preferences.forms import MOST_INPUTS, STRONG, Form, bayes_factor, reweighed
 from bayesirl.fitting.preferences.last_layer import LastLayer, Prior
 from bayesirl.fitting.preferences.noise import with_noise
+from bayesirl.fitting.preferences.process import by_part
 from bayesirl.fitting.preferences.raters import consensus
 from bayesirl.models.neural import Linear
 from bayesirl.models.preferences import Items
@@ -21,9 +22,17 @@ MOST_RATERS = 3000
 
 
 def select(
-    layer: LastLayer, network: RewardNetwork, items: Items, prior: Prior, curves: bool, noise: bool
+    layer: LastLayer,
+    network: RewardNetwork,
+    items: Items,
+    prior: Prior,
+    curves: bool,
+    noise: bool,
+    part: np.ndarray | None = None,
 ) -> tuple[Form, dict[str, float]]:
     """Fit the last layer, with `curves` and `noise` if they are allowed and needed.
+
+    A Gaussian process has the `part` that each of its weights belongs to.
 
     Also returns the log Bayes factor of each part that was tried.
     """
@@ -36,6 +45,8 @@ def select(
             form = replace(form, mode=consensus(layer, items, prior, form.mode))
     # So a part must explain the episodes' surplus wins better than merits of their own would.
     form = reweighed(form)
+    if part is not None:
+        form = by_part(form, part)
 
     waves, encoder = None, network.encoder
     linear = isinstance(network.module.trunk, Linear) and not encoder.frame

@@ -19,6 +19,7 @@ from bayesirl.fitting.preferences.training import Trained, Training, split_by_ep
 from bayesirl.models.batches import Arranger
 from bayesirl.models.neural import (
     CNN,
+    GP,
     MLP,
     TRUNKS,
     GaussianReward,
@@ -50,25 +51,22 @@ def choose(
             f"hidden features, not a {type(reward).__name__}"
         )
     encoder, snippets = Encoder.fit(rankings.episodes), rankings.window is not None and not preset
-    actions = set(rankings.episodes.actions)
-    if encoder.frame and snippets and not reward:
-        # A few episodes differ by chance in their buttons, and a policy would just hold one down.
-        codes = {name: v for name, v in encoder.codes.items() if name not in actions}
-        encoder = replace(encoder, codes=codes)
     if isinstance(reward, str | None):
         # An MLP learns to tell a few episodes apart by their quirks, which a policy then exploits.
-        default = "quadratic" if snippets else "mlp" if trains else "smooth"
-        check_choice("reward", name := reward or ("cnn" if encoder.frame else default), TRUNKS)
+        default = "cnn" if encoder.frame else "mlp" if trains else "smooth"
+        default = "gp" if snippets and not trains else default
+        check_choice("reward", name := reward or default, TRUNKS)
         reward = MLP((256, 256), "relu") if preset and name == "mlp" else TRUNKS[name]()
         if name == "quadratic":
             # Only actions are bounded. A state's square could pay without limit for extremes.
+            actions = set(rankings.episodes.actions)
             reward = Quadratic(tuple(i for i, x in enumerate(encoder.amounts) if x in actions))
     if isinstance(reward, Quadratic | Smooth) and encoder.frame:
         raise InputError(f"a {type(reward).__name__.lower()} reward needs features, not frames")
-    if isinstance(reward, Smooth) and trains:
+    if isinstance(reward, Smooth | GP) and trains:
         raise InputError(
-            "a smooth reward is not trained, so it cannot have `training`, a point estimate or "
-            "the paper's preset; choose mlp"
+            f"a {type(reward).__name__.lower()} reward is not trained, so it cannot have "
+            "`training`, a point estimate or the paper's preset; choose mlp"
         )
     if isinstance(reward, CNN) and not encoder.frame:
         raise InputError("a CNN needs episodes whose observations are frames")
@@ -86,7 +84,7 @@ def check_size(
             f"there are {features:,} features, and the limit is {MOST_FEATURES:,}; keep fewer, or "
             "their leading principal components"
         )
-    weights = features + 2 * Smooth.waves
+    weights = features * (1 + isinstance(trunk, GP)) + 2 * Smooth.waves
     items = min(len(rankings.episode), len(rankings.episodes) if rankings.window is None else 2**62)
     refuse_beyond_memory(
         {
