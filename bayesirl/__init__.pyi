@@ -1,6 +1,8 @@
 from . import envs as envs
 from . import inference as inference
 from . import models as models
+from .asking.loop import ask as ask
+from .asking.raters import SimulatedRater as SimulatedRater
 from .data.minari import write_minari as write_minari
 from .data.read_episodes import read_episodes as read_episodes
 from .data.read_network import read_network as read_network

@@ -20,6 +20,7 @@ LAYERS = [
     "report",
     "runs",
     "fitting rl",
+    "asking",
     "experiments",
     "cli",
 ]

@@ -22,9 +22,12 @@ Draws = Annotated[int | None, typer.Option(min=20, help="Posterior draws to keep
 Steps = Annotated[int, typer.Option(min=1, help="Of the simulator, for each policy.")]
 Pixels = Annotated[
     bool | None,
-    typer.Option("--pixels/--ram", help="What Breakout's policy sees. By default pixels on a GPU."),
+    typer.Option(
+        "--pixels/--ram",
+        help="What Breakout's policy sees. By default the ball and paddle, from RAM.",
+    ),
 ]
-TaskName = Literal["hopper", "halfcheetah", "ant", "breakout"]
+TASKS = "hopper, halfcheetah, ant, breakout, or a Gymnasium id such as Pendulum-v1."
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder written by `fit`.")]
 
 

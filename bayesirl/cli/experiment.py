@@ -3,11 +3,11 @@
 import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import Annotated
 
 import typer
 
-from bayesirl.cli.common import Pixels, Seed, Steps, TaskName, command_group
+from bayesirl.cli.common import TASKS, Pixels, Seed, command_group
 from bayesirl.cli.routes import FillGaps, NetworkFile, Nodes, TripsFile, Turns, read_routes
 from bayesirl.errors import InputError, check_choice
 from bayesirl.experiments.methods import METHODS, REWARDS
@@ -113,19 +113,22 @@ def control(
     out: Out,
     task: Annotated[
         list[str] | None,
-        typer.Option(
-            callback=_among("task", get_args(TaskName)),
-            help="hopper, halfcheetah, ant or breakout. Repeat it; by default all.",
-        ),
+        typer.Option(help=f"{TASKS} Repeat it; by default the first four."),
     ] = None,
     reward: Annotated[
         list[str] | None,
         typer.Option(
             callback=_among("reward", REWARDS),
-            help="Repeat it. By default t-rex, published, gr-irl and risk-averse.",
+            help="Repeat it. By default t-rex, published, gr-irl and gr-irl-mean.",
         ),
     ] = None,
-    steps: Steps = 1_000_000,
+    steps: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            help="For each policy. By default 400,000; 800,000 for ant, 200,000 for breakout.",
+        ),
+    ] = None,
     seeds: Seeds = 3,
     seed: Seed = 0,
     policy: Annotated[

@@ -18,6 +18,7 @@ from bayesirl.errors import ConvergenceWarning
 from bayesirl.experiments.summary import read_result, write_result
 from bayesirl.fitting.fit_ranks import fit_ranks
 from bayesirl.fitting.preferences.training import Training
+from bayesirl.rl.cloning import clone_policy
 from bayesirl.rl.learner import Learned, train_policy
 from bayesirl.rl.policy import Policy
 from bayesirl.rl.presets import settings_for
@@ -27,7 +28,7 @@ from bayesirl.runs.field import reward_field
 from bayesirl.runs.rank_run import RankRun
 
 # Demonstrations come from this many ranks, in this first share of training.
-RANKS, EARLY = 12, 0.125
+RANKS, EARLY = 12, 0.3
 # Each rank gives this many episodes to fit, and this many to test on.
 FITTED, HELD_OUT = 4, 2
 # Later checkpoints, and their episodes, are there to be better than the demonstrations.
@@ -37,6 +38,9 @@ NOISE = np.geomspace(2, 0.6, RANKS), np.geomspace(0.5, 0.05, LATER)
 SNIPPETS, SNIPPET_LENGTH = 5000, 50
 EVALUATION_EPISODES = 16
 CURVE_POINTS = 25
+# A new policy starts as a clone of this best share of the demonstrations.
+CLONED = 0.25
+MARK = "settings.txt"
 
 
 def true_reward(out: Path, *, task: str, steps: int, ram: bool, seed: int) -> None:
@@ -47,6 +51,7 @@ def true_reward(out: Path, *, task: str, steps: int, ram: bool, seed: int) -> No
     learned = train_policy(env, steps, settings_for(task), checkpoints=marks, ram=ram, seed=seed)
     for i, mark in enumerate(marks):
         learned.checkpoints[mark].save(out / f"checkpoint-{i:02}.npz")
+    (out / MARK).write_text(f"{settings_for(task)}\n", encoding="utf-8")
     played = _finish(out, env, learned, learned.episodes["return"], seed)
     write_result(out, _outcome(played) | {"random": random_return(env, seed)})
 
@@ -87,10 +92,9 @@ def reward(out: Path, shown: Path, *, options: dict[str, Any], seed: int) -> Non
     fitted, held, later = (read_episodes(shown / name) for name in ("fitted", "held-out", "later"))
     scores = [pd.read_csv(shown / f"{name}.csv")["score"] for name in ("fitted", "held-out")]
     snippets = _untied(fitted, scores[0], seed).snippets(SNIPPETS, SNIPPET_LENGTH, seed)
-    if fitted.frames is not None:
+    if fitted.frames is not None and "preset" in options:
         # An update on frames takes a hundred times as long, and a CNN soon overfits.
-        rate = Training.learning_rate if "preset" in options else 1e-3
-        options = {"training": Training(rate, patience=40)} | options
+        options = {"training": Training(1e-3, patience=40)} | options
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         run = fit_ranks(fitted, snippets, seed=seed, **options)
     run.save(out / "run")
@@ -118,13 +122,26 @@ def reward(out: Path, shown: Path, *, options: dict[str, Any], seed: int) -> Non
 
 
 def policy(
-    out: Path, fit: Path, *, task: str, steps: int, risk: float, ram: bool, seed: int
+    out: Path,
+    fit: Path,
+    shown: Path,
+    *,
+    task: str,
+    steps: int,
+    caution: dict[str, Any],
+    ram: bool,
+    seed: int,
 ) -> None:
-    """TRPO on a learned reward, from a new policy."""
+    """TRPO on a learned reward, from a clone of the best-ranked demonstrations, but for frames."""
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         run = RankRun.load(fit / "run")
-    env = VectorLearnedReward(make_task(task), run, risk)
-    learned = train_policy(env, steps, settings_for(task), ram=ram, seed=seed)
+    env = VectorLearnedReward(make_task(task), run, **caution)
+    start = None
+    if not run.network.encoder.frame:
+        episodes = read_episodes(shown / "fitted")
+        best = np.arange(len(episodes))[-int(np.ceil(CLONED * len(episodes))) :]
+        start = clone_policy(env, episodes.take(best), seed)
+    learned = train_policy(env, steps, settings_for(task), start=start, ram=ram, seed=seed)
     played = _finish(out, env.env, learned, env.true_returns, seed)
     result = _outcome(played)
     if run.info["settings"]["inference"] != "point":

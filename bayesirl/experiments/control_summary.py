@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from bayesirl.experiments.methods import REWARDS
 from bayesirl.experiments.summary import account, interval
 from bayesirl.report.plots import LABELS, plot_reward_field
 
@@ -17,7 +18,8 @@ COLOURS = {
     "t-rex": "C1",
     "published": "C4",
     "gr-irl": "C0",
-    "risk-averse": "C2",
+    "gr-irl-mean": "C2",
+    "risk-averse": "C5",
     "t-rex-default": "C3",
 }
 
@@ -49,16 +51,26 @@ def tables(results: pd.DataFrame) -> str:
         return pd.DataFrame(columns)
 
     beaten = returns[learned].gt(returns["best_demonstration"], axis=0)
-    fits = results[~results["reward"].isin(["true", "risk-averse"])]
+    fits = results[results["reward"] != "true"]
+    # Some rewards share a fit.
+    fits = fits.assign(reward=[REWARDS[name][0] for name in fits["reward"]])
+    fits = fits.drop_duplicates(["task", "seed", "reward"])
     parts = {
         "True return, with 90% intervals over seeds": means(returns),
-        f"Seeds, of {by_task.size().max()}, that beat the best demonstration": (
-            beaten.groupby("task", sort=False).sum().T
+        "Median over seeds": by_task.median().T.round(1),
+        "Seeds that beat the best demonstration": (
+            beaten.groupby("task", sort=False).agg(lambda won: f"{won.sum()} of {len(won)}").T
+        ),
+        "Gain over the best demonstration, paired by seed": means(
+            returns[learned].sub(returns["best_demonstration"], axis=0)
         ),
     }
     if "t-rex" in learned and len(learned) > 1:
         gains = returns[learned.drop("t-rex")].sub(returns["t-rex"], axis=0)
         parts["Gain over T-REX, paired by seed"] = means(gains)
+    if {"gr-irl", "gr-irl-mean"} <= set(learned):
+        gain = returns[["gr-irl"]].sub(returns["gr-irl-mean"], axis=0)
+        parts["Gain from pessimism, paired by seed"] = means(gain)
     if len(fits):
         by_fit = fits.groupby(["task", "reward"], sort=False)[OF_FITS + OF_FIELDS]
         parts["Rewards, on episodes that they were not fitted to"] = by_fit.agg(interval, digits=2)
@@ -68,21 +80,23 @@ def tables(results: pd.DataFrame) -> str:
 def plot_curves(results: pd.DataFrame, curves: pd.DataFrame) -> Figure:
     """The true return during training: the mean over seeds, and their range."""
     tasks = results.groupby("task", sort=False)
-    figure = Figure((max(3.2 * len(tasks), 7), 3.3), layout="constrained")
-    panels = figure.subplots(1, len(tasks), squeeze=False)[0]
-    for axes, (task, shown) in zip(panels, tasks, strict=True):
+    high = -(-len(tasks) // 4)
+    wide = -(-len(tasks) // high)
+    figure = Figure((max(3.4 * wide, 7), 0.6 + 2.7 * high), layout="constrained")
+    for place, (task, shown) in enumerate(tasks, 1):
+        axes = figure.add_subplot(high, wide, place)
         rows = curves[curves["task"] == task]
         for reward, points in rows.groupby("reward", sort=False):
             found = points.groupby("point").agg(
                 {"step": "mean", "true_return": ["mean", "min", "max"]}
             )
-            x, (mean, low, high) = found["step"]["mean"] / 1e6, found["true_return"].to_numpy().T
+            x, (mean, low, most) = found["step"]["mean"] / 1e6, found["true_return"].to_numpy().T
             axes.plot(x, mean, color=COLOURS[reward], label=reward)
-            axes.fill_between(x, low, high, color=COLOURS[reward], alpha=0.12, linewidth=0)
+            axes.fill_between(x, low, most, color=COLOURS[reward], alpha=0.12, linewidth=0)
         for name, style in ("best_demonstration", "--"), ("mean_demonstration", ":"):
             axes.axhline(shown[name].mean(), color="grey", ls=style, label=name.replace("_", " "))
         axes.set(title=task, xlabel="million steps")
-    figure.axes[0].set_ylabel("true return")
+    figure.supylabel("true return", fontsize="medium")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return figure
 

@@ -14,14 +14,23 @@ METHODS: dict[str, dict[str, Any]] = {
     "birl-paper": {"model": "birl", "preset": "paper", "inference": "laplace"},
     "mixture": {"model": "mixture"},
 }
+# How many sds below its mean the bound is that a policy is trained on.
+PESSIMISM = 1.0
 FITS: dict[str, dict[str, Any]] = {
     "t-rex": {"model": "t-rex", "preset": "paper"},
     "published": {"preset": "paper"},
     "gr-irl": {},
     "t-rex-default": {"model": "t-rex"},
 }
-# Each reward's fit, and its risk level.
-REWARDS = {name: (name, 0.0) for name in FITS} | {"risk-averse": ("gr-irl", 0.9)}
+# Each reward's fit, and the options of the wrapper that pays it.
+REWARDS: dict[str, tuple[str, dict[str, float]]] = {
+    "t-rex": ("t-rex", {}),
+    "published": ("published", {}),
+    "gr-irl": ("gr-irl", {"pessimism": PESSIMISM}),
+    "gr-irl-mean": ("gr-irl", {}),
+    "risk-averse": ("gr-irl", {"risk": 0.9}),
+    "t-rex-default": ("t-rex-default", {"pessimism": PESSIMISM}),
+}
 
 
 def checked(methods: Sequence[str]) -> list[str]:

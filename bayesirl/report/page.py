@@ -126,20 +126,30 @@ def _roads(run: Any, outputs: dict[str, pd.DataFrame]) -> dict[str, Any]:
     }
 
 
-def _render(template: str, run: Any, **content: Any) -> str:
+def templates() -> Environment:
     loader = PackageLoader("bayesirl.report")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.filters["cell"] = _cell
+    return environment
+
+
+def _render(template: str, run: Any, **content: Any) -> str:
     effects, posterior = run.effects.dropna(), run.tree["posterior"].data_vars
     scalars = [str(name) for name, values in posterior.items() if values.ndim == 2]
-    return environment.get_template(template).render(
-        run=run,
-        shown=SHOWN,
-        effects=effects,
-        effects_plot=_rows(plots.plot_effects, run, len(effects)),
-        parameters=pd.concat([pd.DataFrame(), *map(run.summary, scalars)]).rename_axis("parameter"),
-        chains=_chains(run) if run.tree["posterior"].sizes["chain"] > 1 else None,
-        **content,
+    return (
+        templates()
+        .get_template(template)
+        .render(
+            run=run,
+            shown=SHOWN,
+            effects=effects,
+            effects_plot=_rows(plots.plot_effects, run, len(effects)),
+            parameters=pd.concat([pd.DataFrame(), *map(run.summary, scalars)]).rename_axis(
+                "parameter"
+            ),
+            chains=_chains(run) if run.tree["posterior"].sizes["chain"] > 1 else None,
+            **content,
+        )
     )
 
 
@@ -159,7 +169,7 @@ def _chains(run: Any) -> str:
         tree = run.tree.from_dict({"posterior": chosen})
         drawn = arviz_plots.plot_trace(tree, backend="matplotlib", col_wrap=3, figure_kwargs=shape)
     pyplot.close(figure := drawn.viz["figure"].item())
-    return _embedded(figure, "png")
+    return embedded(figure, "png")
 
 
 def _cell(value: Any) -> str:
@@ -179,10 +189,10 @@ def _picture(*panels: Callable[..., Any], width: float = 6, height: float = 3.4)
     figure = Figure((width, height), layout="constrained")
     for draw, axes in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True):
         draw(axes=axes)
-    return _embedded(figure, "svg")
+    return embedded(figure, "svg")
 
 
-def _embedded(figure: Figure, kind: str) -> str:
+def embedded(figure: Figure, kind: str) -> str:
     """A data URL. In an SVG text stays text, so the browser finds a font for any script."""
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")

@@ -16,6 +16,7 @@ from bayesirl.envs.autoreset import check_vector
 from bayesirl.errors import InputError
 from bayesirl.rl.critic import descend
 from bayesirl.rl.policy import Actor, Policy, Scaler, new_actor, to_draws, to_inputs
+from bayesirl.runs.rank_run import RankRun
 
 # It is fitted to this many steps, drawn from the episodes, in so many passes.
 STEPS, PASSES, BATCH = 12_800, 15, 128
@@ -42,17 +43,41 @@ def clone_policy(env: VectorEnv, episodes: Any, seed: int = 0) -> Policy:
     return Policy(_imitate(actor, scaler, seen[chosen], draws, keys[1]), jax.device_put(scaler))
 
 
+def clone_best(env: VectorEnv, run: RankRun, seed: int) -> Policy:
+    """From the episodes that a run thinks best."""
+    run.check_steps("cloning")
+    return clone_policy(env, run.rankings.episodes.take(run.best_positions), seed)
+
+
+def can_clone(env: VectorEnv, run: RankRun) -> bool:
+    return run.has_steps and not _obstacle(run.rankings.episodes, env)
+
+
+def _spaces(env: VectorEnv) -> Any:
+    return env.single_observation_space, env.single_action_space
+
+
+def _columns(env: VectorEnv) -> list[str] | None:
+    """The names of the features of a step, unless it has frames or parts."""
+    if not all(isinstance(s, gym.spaces.Box | gym.spaces.Discrete) for s in _spaces(env)):
+        return None
+    _, names, _, frames = flatten_steps(*(np.zeros((1, *s.shape), s.dtype) for s in _spaces(env)))
+    return names if frames is None else None
+
+
+def _obstacle(episodes: Episodes, env: VectorEnv) -> str:
+    if not (names := _columns(env)):
+        return "a policy can be cloned only from codes or vectors, and not from frames"
+    missing = [name for name in names if name not in episodes.names]
+    return f"to be cloned, the episodes need the feature {missing[0]!r}" if missing else ""
+
+
 def _steps_of(episodes: Episodes, env: VectorEnv) -> list[np.ndarray]:
     """The observations and the actions, shaped as the environment has them."""
-    spaces: Any = env.single_observation_space, env.single_action_space
-    if not all(isinstance(space, gym.spaces.Box | gym.spaces.Discrete) for space in spaces):
-        raise InputError(f"cloning needs Box or Discrete spaces, not {spaces[0]} and {spaces[1]}")
-    _, names, _, frames = flatten_steps(*(np.zeros((1, *s.shape), s.dtype) for s in spaces))
-    if frames is not None:
-        raise InputError("a policy cannot be cloned from frames")
-    if missing := [name for name in names if name not in episodes.names]:
-        raise InputError(f"the episodes lack the feature {', '.join(map(repr, missing[:10]))}")
-    table = episodes.features[:, [list(episodes.names).index(name) for name in names]]
+    if obstacle := _obstacle(episodes, env):
+        raise InputError(obstacle)
+    spaces, position = _spaces(env), list(episodes.names).index
+    table = episodes.features[:, [*map(position, _columns(env) or ())]]
     parts = np.split(table, [int(np.prod(spaces[0].shape))], axis=1)
     return [x.reshape(-1, *s.shape).astype(s.dtype) for x, s in zip(parts, spaces, strict=True)]
 

@@ -17,8 +17,6 @@ SETTINGS = {
     "ant": TRPO(max_kl=0.04, gae_lambda=0.8, start_sd=0.4),
     "breakout": TRPO(entropy=0.01),
 }
-# How many sds below its mean the bound is that the commands train on.
-PESSIMISM = 1.0
 
 
 def settings_for(task: str) -> TRPO:

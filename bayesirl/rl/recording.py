@@ -19,7 +19,7 @@ def record(env: VectorEnv, policy: Policy, episodes: int, seed: int = 0) -> list
         raise InputError(f"there must be at least one episode, not {episodes}")
     rng, found = np.random.default_rng([seed, 1]), list[Recording]()
     while len(found) < episodes:
-        observations, _ = env.reset(seed=int(rng.integers(2**30)))
+        observations, _ = env.reset(seed=_reset_seed(env, seed, len(found)))
         policy.check(env, observations)
         # Everything is copied, since an environment may write each step over the last.
         wanted = range(env.num_envs)[: episodes - len(found)]
@@ -42,3 +42,27 @@ def record(env: VectorEnv, policy: Policy, episodes: int, seed: int = 0) -> list
                 observations, _ = env.reset(options={"reset_mask": over})
         found += [ended[i] for i in sorted(ended)]
     return found
+
+
+def film(env: VectorEnv, seed: int, episode: int, actions: np.ndarray, start: int) -> np.ndarray:
+    """Rendered frames, from step `start` on, of an episode that `record` gave with this seed.
+
+    It is played again, so the environment must do the same when given the same seed and actions.
+    """
+    if not (copies := getattr(env.unwrapped, "envs", None)):
+        raise InputError("clips need a SyncVectorEnv")
+    copy = copies[0]
+    copy.reset(seed=_reset_seed(env, seed, episode))
+    for action in actions[:start]:
+        copy.step(action)
+    frames = [np.array(copy.render())]
+    for action in actions[start:]:
+        copy.step(action)
+        frames.append(np.array(copy.render()))
+    return np.array(frames)
+
+
+def _reset_seed(env: VectorEnv, seed: int, episode: int) -> int:
+    """A vector environment gives its copies consecutive seeds."""
+    batch, copy = divmod(episode, env.num_envs)
+    return int(np.random.default_rng([seed, 2, batch]).integers(2**30)) + copy
