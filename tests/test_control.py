@@ -26,14 +26,14 @@ def briefly(monkeypatch):
         monkeypatch.setattr(control_cells, name, value)
     monkeypatch.setattr(control_cells, "settings_for", lambda task: bi.TRPO(batch=128))
     monkeypatch.setattr(control_cells, "make_task", lambda task, n=2: make_task(task, n))
-    monkeypatch.setitem(control.FITS, "gr-irl", {"training": bi.Training(patience=1), "draws": 50})
+    monkeypatch.setitem(control.FITS, "gr-irl", {"draws": 50})
     monkeypatch.setattr(runner, "LocalWorkers", lambda count: ThreadPoolExecutor(1))
 
 
 def test_hopper_from_checkpoints_to_a_policy_and_its_value(briefly, tmp_path):
-    text = control.run(tmp_path, ["hopper"], ["gr-irl", "risk-averse"], [7], steps=2500)
+    text = control.run(tmp_path, ["hopper"], ["gr-irl", "gr-irl-mean"], [7], steps=2500)
     results, cells = pd.read_csv(tmp_path / "results.csv"), tmp_path / "cells/hopper-2500/seed-7"
-    assert list(results["reward"]) == ["true", "gr-irl", "risk-averse"]
+    assert list(results["reward"]) == ["true", "gr-irl", "gr-irl-mean"]
     # The curves are of the true return, which is about one a step, whatever was trained on.
     curves = pd.read_csv(tmp_path / "curves.csv").groupby("reward").mean(numeric_only=True)
     assert (curves["true_return"] / curves["length"]).between(0.5, 2).all()
@@ -46,7 +46,7 @@ def test_hopper_from_checkpoints_to_a_policy_and_its_value(briefly, tmp_path):
     assert len(shown) == 12 and results["best_demonstration"][0] == pytest.approx(best, abs=1e-3)
 
     saved = {file: file.stat().st_mtime_ns for file in cells.rglob("*")}
-    assert control.run(tmp_path, ["hopper"], ["gr-irl", "risk-averse"], [7], steps=2500) == text
+    assert control.run(tmp_path, ["hopper"], ["gr-irl", "gr-irl-mean"], [7], steps=2500) == text
     assert saved == {file: file.stat().st_mtime_ns for file in cells.rglob("*")}
 
     done = command("policy evaluate fit-gr-irl/run hopper gr-irl/policy.npz --episodes 4", cells)
@@ -59,13 +59,14 @@ def test_hopper_from_checkpoints_to_a_policy_and_its_value(briefly, tmp_path):
     assert bi.Policy.load(cells / "new.npz").scaler.mean.any()
 
 
-def test_breakout_with_a_cnn_reward_and_a_policy_on_its_ram(briefly, tmp_path):
+def test_breakout_with_a_reward_on_frames_and_a_policy_on_its_ram(briefly, tmp_path):
     control.run(tmp_path, ["breakout"], ["gr-irl"], [0], steps=500, pixels=False)
     cells = tmp_path / "cells/breakout-ram-500/seed-0"
     run = bi.load(cells / "fit-gr-irl/run")
-    assert run.info["settings"]["reward"] == "cnn"
-    assert run.network.encoder.frame == [2, 84, 72] and not run.network.encoder.names
-    assert bi.Policy.load(cells / "gr-irl/policy.npz").ram
+    assert run.info["settings"]["reward"] == "gp"
+    assert run.network.encoder.frame == [2, 84, 72]
+    policy = bi.Policy.load(cells / "gr-irl/policy.npz")
+    assert policy.ram and policy.scaler.mean.shape == (7,)
     assert pd.read_csv(tmp_path / "results.csv")["length"][1] > 100
 
 
@@ -143,3 +144,26 @@ def test_an_interval_is_students():
     # t(0.95, 2) = 2.920, and the standard error is 100/√3.
     assert summary.interval(pd.Series([100, 200, np.nan, 300])) == "200 ± 169"
     assert summary.interval(pd.Series([0.5]), 2) == "0.50"
+
+
+@pytest.mark.parametrize("task", ["CartPole-v1", "FrozenLake-v1"])
+def test_any_gymnasium_id_goes_through_the_experiment(task, briefly, tmp_path):
+    control.run(tmp_path, [task], ["gr-irl"], [0], steps=1000)
+    results = pd.read_csv(tmp_path / "results.csv")
+    assert list(results.columns[:4]) == ["task", "reward", "seed", "steps"]
+    assert list(results["task"]) == [task] * 2 and results["return"].notna().all()
+
+
+def test_a_task_that_will_not_do_is_refused_with_the_cause(monkeypatch):
+    class Levers(gym.Env):
+        observation_space, action_space = gym.spaces.Discrete(2), gym.spaces.MultiDiscrete([2, 2])
+
+    monkeypatch.setitem(
+        gym.registry, "Levers-v0", gym.envs.registration.EnvSpec("Levers-v0", Levers)
+    )
+    with pytest.raises(bi.InputError, match=r"actions must be Discrete or a Box.*MultiDiscrete"):
+        make_task("Levers-v0")
+    with pytest.raises(bi.InputError, match=r"Gymnasium id.*'hoper'"):
+        make_task("hoper")
+    assert make_task("Blackjack-v1", 1).single_observation_space.shape == (45,)
+    assert make_task("ALE/Pong-v5", 1).single_observation_space.shape == (2, 105, 80)

@@ -24,7 +24,7 @@ def test_a_released_run_opens_and_scores_as_it_did(folder, tmp_path):
         assert "prior_predictive" in run.full_tree()
     elif folder.name == "leaderboard":
         found, expected = run.board, pd.read_csv(folder / "leaderboard.csv", index_col=0)
-    elif folder.name == "ranks":
+    elif folder.name in ("ranks", "snippets"):
         episodes = pd.DataFrame({"episode": list("abc"), "x": [1.0, 0.0, -2.0]})
         found, expected = run.score(episodes), pd.read_csv(folder / "episodes.csv", index_col=0)
     else:
@@ -58,4 +58,4 @@ def test_an_id_may_hold_the_signs_that_joined_them():
 def test_a_run_of_an_earlier_format_can_be_overwritten(tmp_path):
     folder = shutil.copytree(SAVED / "format-1/mdp", tmp_path / "run")
     bi.load(folder).save(folder, overwrite=True)
-    assert json.loads((folder / "run.json").read_text(encoding="utf-8"))["format_version"] == 5
+    assert json.loads((folder / "run.json").read_text(encoding="utf-8"))["format_version"] == 6

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import flax.linen as nn
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
@@ -19,6 +21,7 @@ import bayesirl as bi
 from bayesirl.decisions.risk import cvar, gaussian_shortfall
 from bayesirl.envs import Rankings
 from bayesirl.envs.autoreset import time_limit
+from bayesirl.rl.pessimism import Pessimist
 
 
 class Drift(gym.Env):
@@ -59,6 +62,7 @@ def episodes_of(seeds):
 
 
 EPISODES = episodes_of(range(120))
+ONE_STEP = pd.DataFrame({"episode": ["a"], "x": [3.0]})
 RANKINGS = Rankings.from_scores(EPISODES, EPISODES.returns)
 
 
@@ -67,8 +71,8 @@ def run():
     return bi.fit_ranks(EPISODES, RANKINGS.snippets(1200, 8), draws=4000)
 
 
-def test_snippets_get_a_quadratic_reward_that_survives_saving(run, tmp_path):
-    assert run.info["settings"]["reward"] == "quadratic"
+def test_snippets_get_a_gaussian_process_that_survives_saving(run, tmp_path):
+    assert run.info["settings"]["reward"] == "gp"
     run.save(tmp_path / "run")
     steps = bi.load(tmp_path / "run").score(new := episodes_of(range(200, 230)), per_step=True)
     np.testing.assert_allclose(steps, run.score(new, per_step=True))
@@ -255,3 +259,51 @@ def test_overlap_is_high_only_where_ranks_share_a_place(run):
     np.testing.assert_allclose(field["mean"], run.score(episodes, per_step=True)["mean"])
     axes = bi.plot_reward_field(field, "noise_sd", Figure().subplots())
     np.testing.assert_allclose(axes.collections[0].get_array(), field["noise_sd"])
+
+
+def test_the_default_for_snippets_ignores_names_and_doubts_what_is_far(run):
+    names = ["z", "y", "x"]
+    renamed = replace(EPISODES, features=EPISODES.features[:, ::-1], names=names, actions=())
+    other = bi.fit_ranks(renamed, replace(RANKINGS.snippets(1200, 8), episodes=renamed), draws=20)
+    np.testing.assert_allclose(other.returns, run.returns, atol=0.02)
+    far = replace(EPISODES, features=EPISODES.features + np.float32([0, 6, 0]))
+    assert run.score(far)["posterior_sd"].min() > 3 * run.returns["posterior_sd"].median()
+
+
+def test_pessimism_pays_the_gradient_of_the_bound_on_a_policys_gain(run):
+    head, reference = run.head, run.reference
+    steps = np.concatenate([*run.network.per_step(EPISODES, np.arange(8))])
+    pessimist, real = Pessimist(head, reference, 1.5, 8), np.ones(8, bool)
+    for i in range(8000):  # Until it has forgotten all but this behaviour.
+        paid = pessimist(steps, real, real & (i % 8 == 7))
+
+    def bound(sums):
+        gap = head.split(sums[None])[0][0] - reference.basis
+        return gap @ head.mean - 1.5 * np.sqrt(gap @ head.covariance @ gap)
+
+    slopes = [(bound(steps.sum(0) + 1e-6 * row) - bound(steps.sum(0))) / 1e-6 for row in steps]
+    np.testing.assert_allclose(paid, slopes, atol=1e-3)
+    with pytest.raises(bi.InputError, match="choose one"):
+        bi.LearnedReward(drift(), run, risk=0.5, pessimism=1)
+
+
+def test_a_run_of_the_first_format_can_be_paid_pessimistically():
+    old = bi.load(Path(__file__).parent / "saved/format-1/ranks")
+    rows = np.concatenate([*old.network.per_step(bi.read_episodes(ONE_STEP), np.arange(1))])
+    paid = Pessimist(old.head, old.reference, 1, 1)(rows, *np.ones((2, 1), bool))
+    mean, _, sd = old.score(ONE_STEP).iloc[0]
+    assert paid[0] == pytest.approx(mean - sd, rel=1e-4)
+
+
+def test_a_clone_recovers_a_linear_policy_and_training_goes_on_from_it():
+    env, rng = SyncVectorEnv([drift] * 4), np.random.default_rng(0)
+    seen = rng.normal(size=(200, 8, 2)).astype(np.float32)
+    taken = 0.25 * seen[..., :1] + rng.normal(0, 0.2, (200, 8, 1))
+    clone = bi.clone_policy(env, bi.episodes_from_arrays(seen, taken))
+    draws = clone.sample(x := rng.normal(size=(4000, 2)).astype(np.float32), rng)[:, 0]
+    # Two standard errors of a slope from 1,600 steps are 0.01.
+    assert np.polyfit(x[:, 0], draws, 1)[0] == pytest.approx(0.25, abs=0.03)
+    assert np.std(draws - 0.25 * x[:, 0]) == pytest.approx(0.2, abs=0.03)
+    assert bi.train_policy(env, 0, start=clone).policy is clone
+    with pytest.raises(bi.InputError, match="need the feature 'action_0'"):
+        bi.clone_policy(env, bi.episodes_from_arrays(seen))

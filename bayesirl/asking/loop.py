@@ -214,7 +214,8 @@ class _Course:
             if not number and not self.ram and can_clone(self.env, run):
                 last = clone_best(self.env, run, self.seed)
             elif number > (not self.start):  # An untrained policy has no scaling worth keeping.
-                last = self.policy(number - 1)
+                # With its noise worn away, it could not leave an earlier reward's optimum.
+                last = self.policy(number - 1).exploring(self.settings.start_sd)
             paid = VectorLearnedReward(self.env, run, pessimism=pessimism)
             seed = self._seed(number)
             learned = train_policy(paid, steps, self.settings, start=last, ram=self.ram, seed=seed)

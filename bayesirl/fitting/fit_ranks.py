@@ -102,7 +102,7 @@ def fit_ranks(
     log.info("features: %s", _listed(["(frames)"] * bool(encoder.frame) + encoder.names))
 
     with tracing(own is not None):
-        encoder, wider, notes = wild.screen(layer, encoder)
+        encoder, wider, notes = wild.screen(layer, encoder, isinstance(trunk, GP))
         if start:
             layer.guess = start.head.moments(start.network.sums(rankings.episodes, layer.spans))[
                 :, 0

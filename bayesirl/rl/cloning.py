@@ -85,13 +85,9 @@ def _steps_of(episodes: Episodes, env: VectorEnv) -> list[np.ndarray]:
 @jax.jit
 def _imitate(actor: Actor, scaler: Scaler, seen: Array, draws: Array, key: Array) -> Actor:
     def loss(actor: Actor, rows: tuple[Array, Array]) -> Array:
-        return -floored(actor)(rows[0]).log_prob(rows[1]).mean()
-
-    def floored(actor: Actor) -> Actor:
-        if actor.log_sd is None:
-            return actor
-        return actor._replace(log_sd=actor.log_sd.clip(min=np.log(LEAST_SD)))
+        return -actor.floored(LEAST_SD)(rows[0]).log_prob(rows[1]).mean()
 
     optimiser = optax.adam(2e-3)
     state = actor, optimiser.init(actor)
-    return floored(descend(loss, optimiser, state, (scaler(seen), draws), key, PASSES, BATCH)[0])
+    actor, _ = descend(loss, optimiser, state, (scaler(seen), draws), key, PASSES, BATCH)
+    return actor.floored(LEAST_SD)

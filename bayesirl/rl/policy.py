@@ -82,6 +82,11 @@ class Actor(NamedTuple):
             return dist.CategoricalLogits(out, validate_args=False)
         return dist.Normal(out, jnp.exp(self.log_sd), validate_args=False).to_event(1)
 
+    def floored(self, sd: float) -> "Actor":
+        if self.log_sd is None:
+            return self
+        return self._replace(log_sd=self.log_sd.clip(min=np.log(sd)))
+
 
 def new_actor(key: Array, shape: tuple[int, ...], actions: gym.Space, sd: float) -> Actor:
     """For inputs of this shape. Its actions are close to even, or to 0 ± `sd`."""
@@ -128,6 +133,10 @@ class Policy:
             raise InputError("noise needs continuous actions and a positive sd")
         log_sd = jnp.full_like(self.actor.log_sd, np.log(sd))
         return replace(self, actor=self.actor._replace(log_sd=log_sd))
+
+    def exploring(self, sd: float) -> "Policy":
+        """This policy with at least this sd for any continuous actions."""
+        return replace(self, actor=self.actor.floored(sd))
 
     def first_inputs(self, count: int) -> "Policy":
         """This policy for observations that stop short, with zeros in place of the rest."""

@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 from gymnasium.vector import VectorEnv
 
 from bayesirl.envs.autoreset import time_limit
@@ -24,8 +25,11 @@ def settings_for(task: str) -> TRPO:
 
 
 def by_time_limit(env: VectorEnv) -> TRPO:
-    """The defaults, but looking no farther ahead than a fifth of an episode, or ten steps."""
-    return TRPO(discount=1 - 1 / float((time_limit(env).max() / 5).clip(10, 100)))
+    """The defaults, but for short episodes, in which it looks ahead a fifth of one."""
+    horizon = float((time_limit(env).max() / 5).clip(10, 100))
+    return TRPO(
+        discount=1 - 1 / horizon, gae_lambda=float(np.interp(horizon, [40, 100], [0.8, 0.95]))
+    )
 
 
 def uses_ram(task: str, pixels: bool | None) -> bool:

@@ -17,6 +17,9 @@ ITERATIONS = 15
 BACKTRACKS = 10
 # The curvature is measured on one step in this many.
 THINNING = 4
+# No step's divergence may pass this many times `max_kl`. A limit on the mean alone would let an
+# update wreck the policy in states that are rare, such as those at the start of an episode.
+WORST_STEP = 10
 
 
 class Experience(NamedTuple):
@@ -57,7 +60,7 @@ def trpo_step(
         after = unravel(w)(x)
         ratio = jnp.exp(after.log_prob(draw) - before.log_prob(draw))
         gain = ratio * advantage + entropy * after.entropy()
-        return weight @ gain, weight @ divergence(before, after)
+        return weight @ gain, divergence(before, after) * (weight > 0)
 
     (start, _), gradient = jax.value_and_grad(gain_and_kl, has_aux=True)(flat)
     fisher = fisher_product(actor, x[::THINNING], THINNING * weight[::THINNING])
@@ -66,8 +69,9 @@ def trpo_step(
 
     def shorter(state: tuple[Array, ...]) -> tuple[Array, ...]:
         tries = state[0] + 1
-        gain, kl = gain_and_kl(flat + 0.8**tries * full)
-        return tries, (gain > start) & (kl <= max_kl), kl
+        gain, each = gain_and_kl(flat + 0.8**tries * full)
+        within = (weight @ each <= max_kl) & (each.max() <= WORST_STEP * max_kl)
+        return tries, (gain > start) & within, weight @ each
 
     first: tuple[Array, ...] = jnp.array(-1), jnp.array(False), jnp.zeros_like(start)
     tries, good, kl = lax.while_loop(lambda s: ~s[1] & (s[0] < BACKTRACKS), shorter, first)

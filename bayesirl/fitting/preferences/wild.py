@@ -33,12 +33,16 @@ class Screened(NamedTuple):
     notes: list[str]
 
 
-def screen(layer: LastLayer, encoder: Encoder) -> Screened:
-    """Fit a linear reward with far cells as they are, clipped, and missing, and keep the best."""
+def screen(layer: LastLayer, encoder: Encoder, curved: bool = False) -> Screened:
+    """Fit a linear reward with far cells as they are, clipped, and missing, and keep the best.
+
+    If the reward is to be `curved`, a linear one cannot judge a tail, and only cells that stand
+    apart are tried.
+    """
     episodes, column = layer.rankings.episodes, {}
     for name in encoder.amounts:
         column[name] = episodes.features[:, list(episodes.names).index(name)]
-    choices = {name: found for name in column if (found := _treatments(column[name]))}
+    choices = {name: found for name in column if (found := _treatments(column[name], curved))}
     if not choices:
         return Screened(encoder, {}, [])
     # One column's spikes must not spoil the judgement of another's.
@@ -80,7 +84,7 @@ def _note(episodes: Episodes, name: str, column: np.ndarray, fence: Fence) -> st
     )
 
 
-def _treatments(column: np.ndarray) -> list[Fence | None]:
+def _treatments(column: np.ndarray, only_apart: bool) -> list[Fence | None]:
     """What could be done about a column's far cells, if it has any. The first is the default."""
     # Among distinct values, a code for "missing" is rare however often it is used.
     sample = column[:: len(column) // SAMPLE + 1]
@@ -95,6 +99,8 @@ def _treatments(column: np.ndarray) -> list[Fence | None]:
     gaps = far[1:] / far[:-1]
     if gaps.max() > APART:
         reach = max(reach, 2 * float(far[np.argmax(gaps > APART)]))
+    elif only_apart:
+        return []
     clipped = Fence(centre - reach, centre + reach, None)
     missing = clipped._replace(fill=float(column[distance <= reach].mean(dtype=float)))
     return [missing, clipped, None] if gaps.max() > ABSURD else [None, missing, clipped]
