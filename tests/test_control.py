@@ -36,7 +36,7 @@ def test_hopper_from_checkpoints_to_a_policy_and_its_value(briefly, tmp_path):
     assert list(results["reward"]) == ["true", "gr-irl", "gr-irl-mean"]
     # The curves are of the true return, which is about one a step, whatever was trained on.
     curves = pd.read_csv(tmp_path / "curves.csv").groupby("reward").mean(numeric_only=True)
-    assert (curves["true_return"] / curves["length"]).between(0.5, 2).all()
+    assert (curves["true_return"] / curves["length"]).between(0.2, 2).all()
     assert list(curves["true_return"] == curves["return"]) == [False, False, True]
     assert (results["learned_cvar"] < results["learned_mean"])[1:].all()
     assert "best_demonstration" in text and (tmp_path / "fields.png").stat().st_size

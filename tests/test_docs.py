@@ -21,6 +21,7 @@ ROOT = Path(__file__).parents[1]
         "docs/rbirl.md",
         "docs/ranks.md",
         "docs/policies.md",
+        "docs/asking.md",
         "docs/decisions.md",
         "docs/models.md",
         "docs/leaderboard.md",

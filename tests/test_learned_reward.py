@@ -206,7 +206,7 @@ def test_a_policy_trained_on_the_learned_reward_gains_true_reward(run):
     learned = bi.train_policy(env, 20_000, bi.TRPO(batch=1024), checkpoints=[0])
     # The same seed gives both policies the same starts.
     before, after = (
-        bi.read_episodes(bi.record(env.env, policy, 32)).returns
+        bi.read_episodes(bi.record(env.env, policy, 640)).returns
         for policy in (learned.checkpoints[0], learned.policy)
     )
     assert np.mean(after - before) > 3 * stats.sem(after - before)
@@ -267,7 +267,8 @@ def test_the_default_for_snippets_ignores_names_and_doubts_what_is_far(run):
     other = bi.fit_ranks(renamed, replace(RANKINGS.snippets(1200, 8), episodes=renamed), draws=20)
     np.testing.assert_allclose(other.returns, run.returns, atol=0.02)
     far = replace(EPISODES, features=EPISODES.features + np.float32([0, 6, 0]))
-    assert run.score(far)["posterior_sd"].min() > 3 * run.returns["posterior_sd"].median()
+    near, away = (run.score(x, per_step=True)["posterior_sd"].median() for x in (EPISODES, far))
+    assert away > 3 * near
 
 
 def test_pessimism_pays_the_gradient_of_the_bound_on_a_policys_gain(run):

@@ -224,8 +224,8 @@ def test_what_cannot_be_trained_on_or_read_is_named(tmp_path):
         bi.train_policy(Aim(), 10)
     with pytest.raises(bi.InputError, match="reset on the next step"):
         Collector(SyncVectorEnv([Aim], autoreset_mode=AutoresetMode.SAME_STEP), 0)
-    with pytest.raises(bi.InputError, match="Box of vectors"):
-        bi.train_policy(gym.make_vec("FrozenLake-v1"), 10)
+    with pytest.raises(bi.InputError, match="Discrete or a Box"):
+        bi.train_policy(gym.make_vec("Blackjack-v1"), 10)
     with pytest.raises(bi.InputError, match="not an Atari"):
         bi.train_policy(SyncVectorEnv([Aim]), 10, ram=True)
     np.savez(tmp_path / "other.npz", weights=np.ones(2))

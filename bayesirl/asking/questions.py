@@ -66,7 +66,7 @@ def _tiles(played: Played, length: int, rng: np.random.Generator) -> list[tuple[
 
     Beside a full one, that tells a reward what staying alive is worth.
     """
-    found = []
+    found: list[tuple[int, ...]] = []
     for number, recordings in enumerate(played, 1):
         for episode, (_, taken, _, terminated) in enumerate(recordings):
             steps = len(taken)

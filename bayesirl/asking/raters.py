@@ -35,5 +35,5 @@ class SimulatedRater:
     def __call__(self, first: Recording, second: Recording) -> str:
         chance = expit((first.rewards.sum() - second.rewards.sum()) / self.temperature)
         chance += self.mistakes * (0.5 - chance)
-        shown = [zlib.crc32(np.ascontiguousarray(x)) for x in (*first[:2], *second[:2])]
+        shown = [zlib.crc32(np.asarray(x).tobytes()) for x in (*first[:2], *second[:2])]
         return "first" if np.random.default_rng([self.seed, *shown]).random() < chance else "second"
