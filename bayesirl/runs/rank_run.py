@@ -152,10 +152,12 @@ class RankRun(Run):
     def effects(self) -> pd.DataFrame:
         """The weight of each feature: for a smooth reward, its slope on average over the steps.
 
-        Beside trained hidden layers, or the waves of `gp`, it means little, and is left out.
+        Beside trained hidden layers it means little, and is left out. So it does beside the waves
+        of `gp`, which keeps only the reward's constant.
         """
-        tangled = self.has_hidden_layers or self.info["settings"]["reward"] == "gp"
-        effects = super().effects.iloc[: 0 if tangled else None]
+        effects = super().effects.iloc[: 0 if self.has_hidden_layers else None]
+        if self.info["settings"]["reward"] == "gp":
+            return effects[effects.index == "weight: (per step)"]
         return effects[~effects.index.astype("str").str.startswith("weight: (hidden ")]
 
     def feature_scales(self, episodes: Episodes | None = None) -> pd.DataFrame:
