@@ -12,6 +12,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+# A Gaussian process's knots divide this many sds either side of an input's mean into equal parts.
+KNOT_RANGE = 3.0
+
 
 class Steps(NamedTuple):
     """Normalised features [steps, n], and frames [steps, height, width, channels] if any."""
@@ -53,18 +56,21 @@ class Smooth(nn.Module):
 
 
 class GP(nn.Module):
-    """Squares of the inputs, and waves over them. With Gaussian weights, μ is a Gaussian process.
+    """Squares, hinges and waves of the inputs. With Gaussian weights, μ is a Gaussian process.
 
     Nothing in it is trained, so the posterior of those weights is that of the whole reward.
 
     Attributes:
-        squared: The positions of the inputs that have squares.
+        squared: The positions of the inputs that have squares and hinges.
+        knots: At how many places the slope in each of those may change. The hinges open outward,
+            so those beyond the data leave the fit alone, and add doubt that grows with distance.
         components: If it is given frames, how many of their principal components are its inputs.
     """
 
     squared: tuple[int, ...] = ()
     components: int = 0
     waves: int = 128
+    knots: int = 0
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -73,8 +79,11 @@ class GP(nn.Module):
             projection = self.param("projection", zeros, (x.shape[1], self.components))
             x = (x - self.param("centre", zeros, x.shape[1:])) @ projection
         phase = x @ self.param("frequency", zeros, (x.shape[1], self.waves))
-        squares = Quadratic(self.squared)(x)
-        return jnp.hstack([x[:, : self.components], squares, jnp.cos(phase), jnp.sin(phase)])
+        knots = np.linspace(-KNOT_RANGE, KNOT_RANGE, self.knots + 2, dtype=np.float32)[1:-1]
+        past = x[:, np.array(self.squared, int), None] - knots
+        hinges = nn.relu(jnp.where(knots < 0, -past, past)).reshape(len(x), -1)
+        parts = x[:, : self.components], Quadratic(self.squared)(x), hinges
+        return jnp.hstack([*parts, jnp.cos(phase), jnp.sin(phase)])
 
 
 class MLP(nn.Module):

@@ -9,12 +9,18 @@ from bayesirl.data.encoder import Encoder
 from bayesirl.data.episodes import Episodes
 from bayesirl.models.neural import GP, GaussianReward
 from bayesirl.models.reward_network import RewardNetwork
-from bayesirl.models.waves import BANDS, canonical_order
+from bayesirl.models.waves import canonical_order
 
 # Frames are reduced to this many principal components, which are found on so many of them.
 COMPONENTS, SAMPLE = 32, 1500
-# The inputs, their squares, and then each band of waves.
-LINEAR, SQUARES, WAVES = range(3)
+# The inputs, their squares, their hinges, and then each band of waves.
+LINEAR, SQUARES, HINGES, WAVES = range(4)
+# The waves' frequencies, in radians for one sd.
+BANDS = 0.5, 1.0, 2.0, 4.0
+# Each input has this many knots, or fewer if there would be too many hinges in all.
+KNOTS, MOST_HINGES = 9, 512
+# The prior sd of a change of slope, in units of that of the slope.
+BEND = 1.5
 
 
 def process_network(
@@ -33,8 +39,10 @@ def process_network(
     # The square of an indicator is linear in it.
     squared = tuple(i for i, column in enumerate(x.T) if len(np.unique(column)) > 2)
     components = inputs if encoder.frame else 0
-    hidden = np.r_[[LINEAR] * components, [SQUARES] * len(squared), WAVES + band, WAVES + band]
-    module = GaussianReward(GP(squared, components), length)
+    knots = min(KNOTS, MOST_HINGES // max(len(squared), 1))
+    counts = components, len(squared), knots * len(squared)
+    hidden = np.r_[np.repeat([LINEAR, SQUARES, HINGES], counts), WAVES + band, WAVES + band]
+    module = GaussianReward(GP(squared, components, knots=knots), length)
     weights = {name: array.astype(np.float32) for name, array in weights.items()}
     network = RewardNetwork.untrained(module, encoder, len(hidden), weights)
     return network, np.append(hidden, [LINEAR] * len(encoder.names)).astype(int)
@@ -43,7 +51,11 @@ def process_network(
 def shares(part: np.ndarray) -> np.ndarray:
     """Prior sds at which the inputs, the squares and the waves each add a variance of 1."""
     kind = np.minimum(part, WAVES)
-    return (np.bincount(kind)[kind] / np.where(kind == WAVES, 2, 1)) ** -0.5
+    count = np.bincount(kind, minlength=WAVES + 1).astype(float)
+    # A sine and its cosine add up to a variance of 1.
+    count[WAVES] /= 2
+    count[HINGES] = count[SQUARES] / BEND**2
+    return count[kind] ** -0.5
 
 
 def _components(pixels: np.ndarray) -> dict[str, np.ndarray]:

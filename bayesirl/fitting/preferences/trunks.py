@@ -29,6 +29,7 @@ from bayesirl.models.neural import (
     Steps,
 )
 from bayesirl.models.preferences import Likelihood, gr_irl
+from bayesirl.models.process import MOST_HINGES
 from bayesirl.models.reward_network import RewardNetwork
 
 log = logging.getLogger(__name__)
@@ -84,7 +85,7 @@ def check_size(
             f"there are {features:,} features, and the limit is {MOST_FEATURES:,}; keep fewer, or "
             "their leading principal components"
         )
-    weights = features * (1 + isinstance(trunk, GP)) + 2 * Smooth.waves
+    weights = features + (features + MOST_HINGES) * isinstance(trunk, GP) + 2 * Smooth.waves
     items = min(len(rankings.episode), len(rankings.episodes) if rankings.window is None else 2**62)
     refuse_beyond_memory(
         {
