@@ -10,13 +10,11 @@ import numpy as np
 import xarray as xr
 
 from bayesirl.compiling import tracing
-from bayesirl.data.episodes import Episodes
-from bayesirl.data.rankings import Rankings
 from bayesirl.data.read_episodes import read_episodes
 from bayesirl.data.read_rankings import read_rankings
 from bayesirl.decisions.pairs import pair_accuracy
 from bayesirl.errors import InputError, check_choice, check_prior_sd, check_sampling
-from bayesirl.fitting.preferences import head, process, structure, trunks, wild
+from bayesirl.fitting.preferences import head, process, records, structure, trunks, wild
 from bayesirl.fitting.preferences import raters as votes
 from bayesirl.fitting.preferences.dependence import LEAST_DISPERSION
 from bayesirl.fitting.preferences.forms import even_steps
@@ -24,12 +22,11 @@ from bayesirl.fitting.preferences.last_layer import LastLayer, Prior
 from bayesirl.fitting.preferences.training import Trained, Training
 from bayesirl.forking import exclusive
 from bayesirl.models.comparisons import Comparisons
-from bayesirl.models.neural import GP, TRUNKS, Quadratic, Smooth
+from bayesirl.models.neural import GP, TRUNKS, Smooth
 from bayesirl.models.preferences import Likelihood
 from bayesirl.models.process import process_network
-from bayesirl.models.reward_network import RewardNetwork, centre_of, centred
-from bayesirl.runs import rank_checks, rank_model, ranking_tables
-from bayesirl.runs.field import reward_field
+from bayesirl.models.reward_network import centre_of, centred
+from bayesirl.runs import rank_model, ranking_tables
 from bayesirl.runs.rank_run import RankRun
 from bayesirl.runs.tree import params_group
 
@@ -37,7 +34,6 @@ log = logging.getLogger(__name__)
 
 # As good as flat, and it keeps directions that no ranking touches finite.
 FLAT = 1e3
-FIELD_STEPS = 1000
 
 
 @exclusive
@@ -104,9 +100,8 @@ def fit_ranks(
     with tracing(own is not None):
         encoder, wider, notes = wild.screen(layer, encoder, isinstance(trunk, GP))
         if start:
-            layer.guess = start.head.moments(start.network.sums(rankings.episodes, layer.spans))[
-                :, 0
-            ]
+            earlier = start.network.sums(rankings.episodes, layer.spans)
+            layer.guess = start.head.moments(earlier)[:, 0]
         part, trained = None, Trained()
         if isinstance(trunk, GP):
             network, part = process_network(
@@ -152,7 +147,9 @@ def fit_ranks(
             shares = votes.shares(layer, form.mode)
             estimate = head.infer(layer, form.mode, inference, draws, seed)
             split = votes.unknown_sign(form.mode.derivatives.raters, rated)
-        features = _features(layer, network).assign(rank_model.to_keep(estimate.items, noise_terms))
+        features = records.features(layer, network).assign(
+            rank_model.to_keep(estimate.items, noise_terms)
+        )
         tree = head.head_tree(layer, estimate, features, seed)
     tree["network"] = params_group(network.weights)
     tree["training"] = xr.Dataset({"validation_log_prob": ("check", trained.validation)})
@@ -210,53 +207,16 @@ def fit_ranks(
             "length_only_accuracy": None if by_length is None else max(by_length, 1 - by_length),
         },
     }
-    # A run does not keep the episodes, so what its report and verdict need of them is found now.
-    draft, episodes = RankRun(tree, info, tables, given=network), rankings.episodes
-    info["step_sd"] = None if inference == "point" else _step_sd(draft, episodes)
-    pairs = draft.predicted_pairs(layer.rankings)
-    info["repeated_pairs"] = rank_checks.repeated_pairs(pairs) if rankings.window is None else None
-    tables["episodes"] = draft.score(episodes)
-    if inference != "point":
-        tree["head"]["reference"], info["reference_length"] = _reference(draft, rankings)
-    tables["calibration"] = rank_checks.calibration(pairs)
-    tables["field"] = reward_field(draft, episodes, steps=FIELD_STEPS, seed=seed)
-    tables["feature_scales"] = draft.feature_scales(episodes)
+    records.add_findings(RankRun(tree, info, tables, given=network), layer)
     best = {"validation_log_prob": max(trained.validation, default=None)}
     posterior = estimate.posterior
     problems = trained.problems + split + posterior.problems
     posterior = replace(posterior, problems=problems, diagnostics=posterior.diagnostics | best)
-    return replace(RankRun.create(tree, tables, posterior, **info), given=network, steps=episodes)
+    return replace(
+        RankRun.create(tree, tables, posterior, **info), given=network, steps=rankings.episodes
+    )
 
 
 def _listed(names: list[str], most: int = 40) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return (", ".join(names[:most]) or "none but the length") + more
-
-
-def _features(layer: LastLayer, network: RewardNetwork) -> xr.Dataset:
-    """The last layer's features, with their means per step."""
-    sums = network.sums(layer.rankings.episodes, layer.spans)
-    inputs, trunk = network.encoder.names, network.module.trunk
-    names = [f"(hidden {i})" for i in range(sums.shape[1] - 2 - len(inputs))] + inputs
-    if isinstance(trunk, Quadratic):
-        names = [f"({inputs[i]})²" for i in trunk.squared] + inputs
-    if isinstance(trunk, GP) and not trunk.components:
-        names[: len(trunk.squared)] = [f"({inputs[i]})²" for i in trunk.squared]
-    names += ["(per step)"] * bool(layer.lengths_differ)
-    return xr.Dataset(
-        {"centre": ("feature", centre_of(sums, layer.lengths_differ))}, {"feature": names}
-    )
-
-
-def _step_sd(run: RankRun, episodes: Episodes) -> dict[str, float]:
-    """The median noise and posterior sd of a step, from an even sample."""
-    steps = np.arange(total := episodes.first_step[-1], step=-(-total // 1024))
-    moments = run.head.moments(np.concatenate([*run.network.per_step(episodes, steps)]))
-    return dict(zip(("noise", "posterior"), np.median(moments[:, 1:], 0).tolist(), strict=True))
-
-
-def _reference(run: RankRun, rankings: Rankings) -> tuple[xr.Variable, float]:
-    """The mean sum of the basis, and the mean length, of the run's `best_episodes`."""
-    spans = rankings.episodes.spans[run.best_positions]
-    sums = run.network.sums(rankings.episodes, spans).mean(0, keepdims=True)
-    return xr.Variable("feature", run.head.split(sums)[0][0]), float(sums[0, -2])
