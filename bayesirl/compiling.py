@@ -4,8 +4,12 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from typing import Any
 
 import jax
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
+
+from bayesirl import cache
 
 # For functions that run so briefly that optimising them would only cost time.
 brief_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
@@ -14,8 +18,27 @@ brief_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level":
 @contextmanager
 def tracing(own: bool) -> Iterator[None]:
     """Around whatever runs a model, which it does in 64 bits. `own` is for code of the user's."""
-    with _borrowing_arrays() if own else nullcontext(), jax.enable_x64():
+    with _borrowing_arrays() if own else nullcontext(), jax.enable_x64(), _caching():
         yield
+
+
+@contextmanager
+def _caching() -> Iterator[None]:
+    """With our cache, unless JAX has one already. The caller's own JAX code is left without."""
+    options = {} if jax.config.jax_compilation_cache_dir else cache.jax_options()
+    before = {name: getattr(jax.config, name) for name in options}
+    _configure(options)
+    try:
+        yield
+    finally:
+        _configure(before)
+
+
+def _configure(options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        jax.config.update(name, value)
+    if options:
+        reset_cache()  # JAX reads them only once.
 
 
 @contextmanager

@@ -1,9 +1,14 @@
 import os
+import tempfile
 
 # The test processes already fill the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # On problems this small, compiling takes longer than running.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# All the test processes share one new cache, and leave the user's alone.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    CACHE = tempfile.TemporaryDirectory()
+    os.environ["BAYESIRL_CACHE"] = CACHE.name
 
 from types import SimpleNamespace
 

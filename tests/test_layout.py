@@ -11,8 +11,8 @@ import bayesirl
 ROOT = Path(bayesirl.__file__).parent
 # A part may import only those of earlier lines.
 LAYERS = [
-    "errors progress compiling workers",
-    "forking kernels cluster",
+    "errors progress cache workers",
+    "compiling forking kernels cluster",
     "data",
     "planning envs inference",
     "models",

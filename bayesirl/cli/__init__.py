@@ -1,6 +1,9 @@
 """The `bayesirl` command. Commands import late, so that help and errors are quick."""
 
+import atexit
+import gc
 import logging
+import os
 import sys
 import warnings
 from itertools import count
@@ -9,6 +12,7 @@ from typing import Annotated
 
 import typer
 
+from bayesirl import cache
 from bayesirl.cli import experiment, policy, ranks, routes
 from bayesirl.cli.common import Overwrite, Seed, check_kind, command_group, finish
 from bayesirl.errors import CellError, InputError
@@ -74,10 +78,20 @@ def compare(
         print(f"warning: the figure for {name} is unreliable: {reason}", file=sys.stderr)
 
 
+def _start_quickly() -> None:
+    """For a process that is ours alone. Its workers inherit the cache."""
+    # Imports and tracing make millions of objects that live on, which every collection visits.
+    gc.set_threshold(100_000, 20, 20)
+    atexit.register(gc.freeze)
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        os.environ.update({name.upper(): str(x) for name, x in cache.jax_options().items()})
+
+
 def main() -> None:
     """Exits with 2 for bad input, 3 for a fit that did not converge, and 1 for a system error."""
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    _start_quickly()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("bayesirl").setLevel(logging.INFO)
     # A command that fits prints the whole verdict as its result.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import optimize, sparse
+from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
 from bayesirl.data.terms import labelled, term_table
@@ -116,6 +116,8 @@ class TabularMDP:
             # The best long-run average reward, over all stationary flows.
             leaving = sparse.eye_array(self.n_states, format="csr")[rows // self.n_actions]
             balance = sparse.vstack([(self.transitions[rows] - leaving).T, np.ones((1, len(rows)))])
+            from scipy import optimize  # It is slow to import.
+
             best = optimize.linprog(
                 -rewards.flat[rows], A_eq=balance, b_eq=[0] * self.n_states + [1]
             )

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import linalg
 from scipy.special import expit
 
-from bayesirl.data.episodes import Episodes, ranges
+from bayesirl.data.episodes import Episodes
 from bayesirl.data.rankings import Rankings
 from bayesirl.data.tables import read_table
 from bayesirl.errors import InputError
@@ -21,24 +21,6 @@ from bayesirl.models.waves import BANDS, frequencies, wave_network
 CANDIDATES = 50_000
 # Suggestions allow for this many unseen curves, which together have this share of the returns' sd.
 CURVES, CURVED_SHARE = 50, 0.5
-
-
-def implied_pairs(rankings: Rankings) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of both items of every pair within a ranking."""
-    items = np.arange(len(rankings.episode))
-    later = rankings.first_item[1:][rankings.ranking] - items - 1
-    return np.repeat(items, later), ranges(items + 1, later)
-
-
-def pair_accuracy(rankings: Rankings, value: np.ndarray) -> float | None:
-    """The share of untied pairs that the items' values put in order; an equal pair counts half."""
-    first, second = implied_pairs(rankings)
-    better, lead = (
-        np.sign(rankings.rank[second] - rankings.rank[first]),
-        value[first] - value[second],
-    )
-    lead[np.isclose(value[first], value[second], rtol=1e-7, atol=1e-9)] = 0
-    return float(((1 + better * np.sign(lead)) / 2)[better != 0].mean()) if better.any() else None
 
 
 class Gaps(NamedTuple):

@@ -1,7 +1,7 @@
 """Risk measures. A `risk` of 0.95 looks at the worst 5% of outcomes, and one of 0 at them all."""
 
 import numpy as np
-from scipy import optimize, sparse, stats
+from scipy import sparse, special
 
 from bayesirl.errors import InputError, check_risk
 
@@ -21,7 +21,7 @@ def cvar(gains: np.ndarray, risk: float) -> float:
 def gaussian_shortfall(risk: float) -> float:
     """How many sds a Gaussian's CVaR is below its mean."""
     check_risk(risk)
-    return float(stats.norm.pdf(stats.norm.ppf(risk)) / (1 - risk))
+    return float(np.exp(-(special.ndtri(risk) ** 2) / 2) / np.sqrt(2 * np.pi) / (1 - risk))
 
 
 def maximise_cvar(
@@ -46,6 +46,8 @@ def maximise_cvar(
     rows = [[balance, None, None], [gains, -np.ones((draws, 1)), sparse.eye_array(draws)]]
     low, high = np.r_[supply, np.zeros(draws)], np.r_[supply, np.full(draws, np.inf)]
     position = np.arange(len(value))
+    from scipy import optimize  # It is slow to import.
+
     found = optimize.milp(
         -value,
         constraints=optimize.LinearConstraint(sparse.block_array(rows), low, high),

@@ -12,9 +12,9 @@ from scipy.sparse import csgraph
 
 from bayesirl.compiling import tracing
 from bayesirl.data.episodes import Episodes
+from bayesirl.data.implied_pairs import implied_pairs
 from bayesirl.data.rankings import Rankings
 from bayesirl.data.read_rankings import read_rankings
-from bayesirl.decisions.pairs import implied_pairs
 from bayesirl.errors import InputError, check_choice, check_sampling, is_number
 from bayesirl.fitting.memory import refuse_beyond_memory
 from bayesirl.fitting.preferences import raters as votes
@@ -27,7 +27,7 @@ from bayesirl.inference.target import Target
 from bayesirl.models.comparisons import Comparisons
 from bayesirl.runs import rank_checks, ranking_tables
 from bayesirl.runs.leaderboard_run import FLAT, LeaderboardRun, board_call
-from bayesirl.runs.tree import posterior_tree
+from bayesirl.runs.posterior_tree import posterior_tree
 
 log = logging.getLogger(__name__)
 

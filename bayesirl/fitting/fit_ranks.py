@@ -10,9 +10,9 @@ import numpy as np
 import xarray as xr
 
 from bayesirl.compiling import tracing
+from bayesirl.data.implied_pairs import pair_accuracy
 from bayesirl.data.read_episodes import read_episodes
 from bayesirl.data.read_rankings import read_rankings
-from bayesirl.decisions.pairs import pair_accuracy
 from bayesirl.errors import InputError, check_choice, check_prior_sd, check_sampling
 from bayesirl.fitting.preferences import head, process, records, structure, trunks, wild
 from bayesirl.fitting.preferences import raters as votes
@@ -27,8 +27,8 @@ from bayesirl.models.preferences import Likelihood
 from bayesirl.models.process import process_network
 from bayesirl.models.reward_network import centre_of, centred
 from bayesirl.runs import rank_model, ranking_tables
+from bayesirl.runs.posterior_tree import params_group
 from bayesirl.runs.rank_run import RankRun
-from bayesirl.runs.tree import params_group
 
 log = logging.getLogger(__name__)
 

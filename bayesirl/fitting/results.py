@@ -18,26 +18,29 @@ from bayesirl.inference.posterior import Posterior
 from bayesirl.inference.target import Target
 from bayesirl.models.behaviours import Behaviours, chance_name
 from bayesirl.models.choices import Choices, Scores
-from bayesirl.models.comparisons import Comparisons
 from bayesirl.models.own_prior import shown_names
 from bayesirl.models.pace import Pace, delays
 from bayesirl.planning.problem import Problem
 from bayesirl.runs import mixture_scoring, scoring, storage
 from bayesirl.runs.mixture_run import MixtureRun
 from bayesirl.runs.model_run import ModelRun
+from bayesirl.runs.posterior_tree import posterior_tree
 from bayesirl.runs.route_run import RouteRun
 from bayesirl.runs.run import Run
 from bayesirl.runs.scoring import Scorer
-from bayesirl.runs.tree import Coords, by_site, posterior_tree
+from bayesirl.runs.tree import Coords, by_site
 from bayesirl.runs.trip_runs import MDPRun
 
 # Scores and reliabilities are averages over this many draws.
 SCORING_DRAWS = 200
 
 
-def _evidence(target: Target) -> list[Problem | Comparisons]:
+def _evidence(target: Target) -> list[Any]:
+    """The arguments that bring their own labels, as a `Problem` and `Comparisons` do."""
     arguments = *target.call.args, *target.call.kwargs.values()
-    return [one for one in arguments if isinstance(one, Problem | Comparisons)]
+    return [
+        one for one in arguments if hasattr(type(one), "coords") and hasattr(type(one), "terms")
+    ]
 
 
 def coordinates(target: Target, given: Coords) -> dict[str, Sequence[Any]]:

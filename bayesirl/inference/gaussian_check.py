@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from scipy import stats
 
 from bayesirl.inference.curvature import DenseCurvature, Gaussian, is_dense
 from bayesirl.inference.laplace import Approximation
@@ -136,6 +135,8 @@ def fidelity(target: Target, gaussian: Gaussian, seed: int) -> Fidelity:
     )
     steps, offsets = steps / offsets.std(0), offsets / offsets.std(0)
     misses = [steps[0] - offsets, *steps[1:]]
+    from scipy import stats  # It is slow to import.
+
     typical = stats.median_abs_deviation(misses, axis=1, scale="normal").min(0)
     reach = ((steps[0] - steps[0].mean(0)) * offsets).mean(0)
     return Fidelity(tested * misses[0].std(0), tested * typical, np.where(tested, reach, 1), kinked)
@@ -162,6 +163,8 @@ def disagree(draws: np.ndarray, exact: np.ndarray) -> bool:
     def coverage(of: np.ndarray, by: np.ndarray) -> float:
         lower, upper = np.quantile(by, [0.05, 0.95], axis=0, method="nearest")
         return ((of >= lower) & (of <= upper)).mean(0).min(initial=1)
+
+    from scipy import stats  # It is slow to import.
 
     distance = np.max(stats.ks_2samp(draws, exact, method="asymp").statistic, initial=0)
     covered = min(coverage(exact, draws), coverage(draws, exact))

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from bayesirl.inference.curvature import Gaussian
 from bayesirl.inference.nuts import Sampler
@@ -87,6 +86,8 @@ def from_nuts(target: Target, start: Gaussian | np.ndarray, draws: int, seed: in
 
 def judge(z: np.ndarray, statistics: dict[str, np.ndarray]) -> tuple[list[str], dict[str, Any]]:
     """Problems and diagnostics, from each parameter's R̂ and bulk ESS, and from divergences."""
+    from arviz_stats.base import array_stats  # It is slow to import.
+
     with np.errstate(all="ignore"):
         r_hat = float(np.max(array_stats.rhat(z, chain_axis=0, draw_axis=1)))
         ess = float(np.min(array_stats.ess(z, chain_axis=0, draw_axis=1, method="bulk")))

@@ -19,7 +19,6 @@ from bayesirl.inference.params import DRAWS, Params, free_params
 from bayesirl.inference.posterior import CHAINS, Posterior, from_nuts
 from bayesirl.inference.refine import refined
 from bayesirl.inference.starts import starting_points
-from bayesirl.inference.svi import from_guide
 from bayesirl.inference.target import Target
 
 log = logging.getLogger(__name__)
@@ -80,6 +79,8 @@ class Attempt(NamedTuple):
 def infer(target: Target, method: Method) -> Posterior:
     draws = method.draws_for(target.size)
     if method.guide:
+        from bayesirl.inference.svi import from_guide  # Optax and ArviZ are slow to import.
+
         return from_guide(starting_points(target, method.seed)[0], method.guide, draws, method.seed)
     attempt = try_gaussian(target, method)
     if method.inference == "nuts":

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 from numpyro import handlers
+from numpyro.distributions import biject_to
 from numpyro.infer import init_to_mean, init_to_sample
 from numpyro.infer.util import constrain_fn, potential_energy
 from numpyro.primitives import Messenger
@@ -169,10 +170,20 @@ class Target:
         return constrain_fn(self.model, (), {}, self.sites.unravel(z), return_deterministic=True)
 
     def observations(self, z: Array) -> dict[str, Observation]:
-        return self.observations_at(self.values(z))
+        """As `observations_at` its `values`, in one trace of the model and not two."""
+        free = self.sites.unravel(z)
+
+        def constrained(site: dict[str, Any]) -> Array | None:
+            is_latent = site["type"] == "sample" and site["name"] in free
+            return biject_to(site["fn"].support)(free[site["name"]]) if is_latent else None
+
+        model = handlers.substitute(self.model, substitute_fn=constrained)
+        return self._observed_in(handlers.trace(model).get_trace())
 
     def observations_at(self, values: Mapping[str, Array]) -> dict[str, Observation]:
-        trace = self.trace_at(values)
+        return self._observed_in(self.trace_at(values))
+
+    def _observed_in(self, trace: dict[str, Any]) -> dict[str, Observation]:
         return {
             name: Observation(trace[name]["fn"], trace[name]["value"], trace[name]["scale"])
             for name in self.sites.observed

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import special
 
 # Shares are integrated over cells that are even in log-odds.
 EDGES = special.expit(np.r_[-np.inf, np.linspace(-9, 7, 161), np.inf])
@@ -24,7 +24,7 @@ def pooled_shares(p_anomalous: pd.Series, driver: pd.Series) -> pd.DataFrame:
     likelihood = special.softmax(fits, 1)
 
     mean, worth = (grid.reshape(-1, 1) for grid in np.meshgrid(MEANS, WORTHS))
-    priors = np.diff(stats.beta.cdf(EDGES, mean * worth, (1 - mean) * worth)).clip(1e-200)
+    priors = np.diff(special.betainc(mean * worth, (1 - mean) * worth, EDGES)).clip(1e-200)
     belief = np.log(mean * (1 - mean)) - (np.log(worth / TYPICAL_WORTH) / WORTH_SD) ** 2 / 2
     blocks = np.array_split(likelihood, -(-len(ids) // 1000))
     weight = special.softmax(belief[:, 0] + sum(np.log(b @ priors.T).sum(0) for b in blocks))

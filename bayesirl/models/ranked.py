@@ -19,7 +19,7 @@ from jax.nn import log_sigmoid, logsumexp
 from jax.scipy.special import erfc
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
-from scipy import linalg, stats
+from scipy import linalg
 
 from bayesirl.models import pair_curves, rank_information, reliability
 from bayesirl.models.curves import Knots
@@ -80,7 +80,9 @@ def _logistic_as_normals() -> tuple[np.ndarray, np.ndarray]:
     Gaussian quadrature of log K, by Golub and Welsch's method.
     """
     grid = np.linspace(-1.7, 1.5, 200)
-    mass = stats.kstwobign.pdf(np.exp(grid)) * np.exp(grid)
+    # The density of log K, by its alternating series.
+    squares = np.square(np.arange(1, 41) * np.exp(grid[:, None]))
+    mass = np.maximum(8 * (squares * np.exp(-2 * squares)) @ np.resize([1, -1], 40), 0)
     bordered = np.diag(np.append(0, grid))
     bordered[0, 1:] = bordered[1:, 0] = np.sqrt(mass)
     nodes, vectors = linalg.eigh(linalg.hessenberg(bordered)[1:7, 1:7])
@@ -169,7 +171,9 @@ def expected_list_log_prob(
 
 
 def _noise(width: int, draws: int) -> np.ndarray:
-    half = stats.qmc.MultivariateNormalQMC(np.zeros(width), rng=0).random(draws // 2)
+    from scipy.stats import qmc  # It is slow to import.
+
+    half = qmc.MultivariateNormalQMC(np.zeros(width), rng=0).random(draws // 2)
     return np.concatenate([half, -half]) / np.sqrt((half**2).mean(0))
 
 

@@ -27,7 +27,7 @@ class Factor:
     def __init__(self, dissection: Dissection) -> None:
         self.dissection, self.tree = dissection, dissection.tree
         self.found = self.log_found = np.empty(0)
-        self._arcs = aligned(len(self.tree.upper), 0.0)
+        self._arcs = _zeros(len(self.tree.upper))
         self._by_lane = np.empty((LANES, len(self.tree.upper)))
 
     def of(self, log_weight: np.ndarray, logs: bool | None) -> Self:
@@ -47,7 +47,7 @@ class Factor:
 
     @cached_property
     def _flows(self) -> np.ndarray:
-        return aligned(len(self._arcs), 0.0)
+        return _zeros(len(self._arcs))
 
     def turn_flows(self) -> np.ndarray:
         """[behaviours, turns]."""
@@ -64,6 +64,11 @@ class Factor:
         weights = np.full((len(given), BEHAVIOURS), zero)
         weights[:, : given.shape[1]] = given.clip(LOG_ZERO) if self.logs else np.exp(given)
         return np.where(self.dissection.way[:, :, None], weights[:, None], zero).reshape(-1, LANES)
+
+
+def _zeros(rows: int) -> np.ndarray:
+    """`aligned` is compiled into the kernels. On its own it would be compiled in every process."""
+    return aligned.py_func(rows, 0.0)
 
 
 def draw_paths(

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bayesirl.data.features import turn_features
+from bayesirl.data.implied_pairs import implied_pairs
 from bayesirl.data.mdp import Demonstrations
 from bayesirl.data.rankings import Rankings
 from bayesirl.data.trips import Trips
-from bayesirl.decisions.pairs import implied_pairs
 from bayesirl.errors import InputError
 from bayesirl.planning.roads import shortest_lengths
 

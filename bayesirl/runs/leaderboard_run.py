@@ -12,9 +12,10 @@ from scipy.special import expit
 
 from bayesirl.data.episodes import Episodes
 from bayesirl.data.ids import find_ids
+from bayesirl.data.implied_pairs import pair_accuracy
 from bayesirl.data.rankings import Rankings
 from bayesirl.data.read_rankings import read_items, read_rankings
-from bayesirl.decisions.pairs import CANDIDATES, Gaps, pair_accuracy
+from bayesirl.decisions.pairs import CANDIDATES, Gaps
 from bayesirl.errors import InputError
 from bayesirl.inference.target import Call
 from bayesirl.models import reliability

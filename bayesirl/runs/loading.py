@@ -1,26 +1,23 @@
 """Open a saved run of any kind."""
 
+from pkgutil import resolve_name
 from typing import Any
 
 from bayesirl.runs.folder import PathLike, read_info
-from bayesirl.runs.leaderboard_run import LeaderboardRun
-from bayesirl.runs.mixture_run import MixtureRun
-from bayesirl.runs.model_run import ModelRun
-from bayesirl.runs.rank_run import RankRun
-from bayesirl.runs.route_run import RouteRun
-from bayesirl.runs.run import Run
-from bayesirl.runs.trip_runs import MDPRun
 
-KINDS: dict[str, type[Run]] = {
-    "routes": RouteRun,
-    "mdp": MDPRun,
-    "ranks": RankRun,
-    "leaderboard": LeaderboardRun,
-    "model": ModelRun,
+# By name, so that opening one kind does not import what the others need.
+KINDS = {
+    "routes": "route_run:RouteRun",
+    "mixture": "mixture_run:MixtureRun",
+    "mdp": "trip_runs:MDPRun",
+    "ranks": "rank_run:RankRun",
+    "leaderboard": "leaderboard_run:LeaderboardRun",
+    "model": "model_run:ModelRun",
 }
 
 
 def load(path: PathLike) -> Any:
     """The run in this folder. Nothing in it is unpickled."""
     info = read_info(path)
-    return (MixtureRun if "behaviours" in info else KINDS[info["kind"]]).load(path)
+    kind = KINDS["mixture" if "behaviours" in info else info["kind"]]
+    return resolve_name(f"bayesirl.runs.{kind}").load(path)

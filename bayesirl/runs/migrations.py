@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from bayesirl.runs.tree import params_group, untied
+from bayesirl.runs.posterior_tree import params_group
+from bayesirl.runs.tree import untied
 from bayesirl.runs.trip_model import PRIORS
 
 

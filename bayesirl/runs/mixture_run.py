@@ -1,8 +1,10 @@
 """A run of the mixture of behaviours."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -14,15 +16,12 @@ from bayesirl.data.tables import Source
 from bayesirl.data.trips import Trips
 from bayesirl.data.units import link_metres
 from bayesirl.errors import InputError
-from bayesirl.models.choices import Moves
-from bayesirl.models.pace import Pace, delays
-from bayesirl.models.path_likelihood import DIRECT, Behaviour
-from bayesirl.planning.gap_weights import gap_chance
-from bayesirl.planning.problem import Problem
-from bayesirl.runs import mixture_checks, summaries, trip_checks
-from bayesirl.runs.live import live_table
-from bayesirl.runs.mixture_scoring import MixtureScorer, trip_table
+from bayesirl.runs import summaries
 from bayesirl.runs.route_run import RouteRun
+
+if TYPE_CHECKING:
+    from bayesirl.planning.problem import Problem
+    from bayesirl.runs.trip_checks import Check
 
 TURNS = {"left": "a left turn", "right": "a right turn", "u_turn": "a U-turn"}
 
@@ -39,13 +38,14 @@ class MixtureRun(RouteRun):
     @cached_property
     def moves(self) -> Any:
         """`Moves` with about 200 draws [sample, turn] of the ordinary driver's rewards."""
-        reward = np.array(self.tree["moves"]["reward"], float)
-        return Moves(reward, *np.zeros((2, *reward.shape)))  # type: ignore[arg-type]
+        from bayesirl.models.choices import Moves
+
+        return Moves(self._rewards, *np.zeros((2, *self._rewards.shape)))  # type: ignore[arg-type]
 
     @property
     def shares(self) -> pd.DataFrame:
         """The share of trips that follow each behaviour, with its 90% interval."""
-        names = pd.Index([one.name for one in self._scorer.behaviours], name="behaviour")
+        names = pd.Index([one["name"] for one in self.info["behaviours"]], name="behaviour")
         draws = pd.DataFrame(special.softmax(self.tree["moves"]["log_share"].values, 1).T, names)
         return summaries.of_draws(draws.groupby(level=0, sort=False).sum())
 
@@ -77,7 +77,7 @@ class MixtureRun(RouteRun):
 
     def rewards(self, group: int = -1) -> np.ndarray:
         if group < 0:
-            return self.moves.reward
+            return self._rewards
         each = self._scorer.tables(self.network, [group], self._scorer.each())
         return np.stack([tables[0, 0] for tables, _ in each])
 
@@ -138,11 +138,15 @@ class MixtureRun(RouteRun):
             destination: The link that all are bound for. By default each trip's is in its column
                 `destination`, or else is its last link.
         """
+        from bayesirl.runs.live import live_table
+
         self._check_finite()
         found = self._read(trips, fill_gaps, self._group(group, at))
         return live_table(found, destination, self._scorer, self._gap_chance)
 
     def misfits(self) -> list[str] | None:
+        from bayesirl.models.path_likelihood import DIRECT
+
         failed = super().misfits()
         if failed is not None and (direct := self.shares["mean"].get(DIRECT, 0)) < 0.5:
             failed.append(
@@ -158,26 +162,33 @@ class MixtureRun(RouteRun):
 
     @cached_property
     def _scorer(self) -> Any:
+        from bayesirl.models.path_likelihood import Behaviour
+        from bayesirl.runs.mixture_scoring import MixtureScorer
+
         behaviours = tuple(Behaviour(**one) for one in self.info["behaviours"])
         return MixtureScorer(self.tree["moves"].to_dataset(), behaviours)
 
     @cached_property
     def _gap_chance(self) -> np.ndarray:
         """That of the fitted trips, so that a new one scores as it would alone."""
+        from bayesirl.planning.gap_weights import gap_chance
+
         return gap_chance(cast(Trips, self.data))
 
-    def _checked(self, problem: Problem, draws: int, seed: int) -> trip_checks.Check:
+    def _checked(self, problem: Problem, draws: int, seed: int) -> Check:
+        from bayesirl.runs import mixture_checks
+
         return mixture_checks.check(
             replace(problem, gap_chance=self._gap_chance), self._scorer, draws, seed
         )
 
     def _score(self, trips: Any, cluster: Cluster | None = None) -> pd.DataFrame:
-        problem, fitted = (
-            replace(Problem.of(trips, cluster=cluster), gap_chance=self._gap_chance),
-            self.data,
-        )
+        from bayesirl.models.pace import Pace, delays
+        from bayesirl.runs.mixture_scoring import trip_table
+
+        problem = replace(self._problem(trips, cluster), gap_chance=self._gap_chance)
         log_prob, chances = self._scorer.score(problem)
-        pace, delay = Pace(**self.info["pace"]), delays(trips, fitted)  # type: ignore[arg-type]
+        pace, delay = Pace(**self.info["pace"]), delays(trips, self.data)  # type: ignore[arg-type]
         table = trip_table(problem, chances, self._scorer, pace, delay)
         table.insert(1, "log_prob", log_prob)
         return table

@@ -18,7 +18,8 @@ from bayesirl.inference.strategy import NUTS_DRAWS, Method, infer
 from bayesirl.inference.target import Target
 from bayesirl.planning.walks import Walks
 from bayesirl.progress import progress
-from bayesirl.runs.tree import by_site, group, observed_group, untied
+from bayesirl.runs.posterior_tree import observed_group
+from bayesirl.runs.tree import by_site, group, untied
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import special
 
+from bayesirl.data.implied_pairs import implied_pairs
 from bayesirl.data.rankings import Rankings, pair_weight
-from bayesirl.decisions.pairs import CANDIDATES, Gaps, gaps_between, implied_pairs
+from bayesirl.decisions.pairs import CANDIDATES, Gaps, gaps_between
 from bayesirl.models.reward_network import Belief
 
 log = logging.getLogger(__name__)
@@ -112,7 +113,7 @@ def repeated_pairs(pairs: pd.DataFrame) -> dict[str, float] | None:
         return None
     dispersion = (totals["excess"] ** 2 / totals["variance"]).mean()
     freedom = max(len(totals) * pairs["worth"].mean(), 1)
-    p_value = stats.chi2.sf(dispersion * freedom, freedom)
+    p_value = special.chdtrc(freedom, dispersion * freedom)
     return {"pairs": len(totals), "dispersion": dispersion, "p_value": p_value}
 
 

@@ -15,11 +15,11 @@ from jax import Array
 
 from bayesirl.data.encoder import Encoder
 from bayesirl.data.episodes import Episodes, ranges
+from bayesirl.data.implied_pairs import pair_accuracy
 from bayesirl.data.rankings import Rankings
 from bayesirl.data.read_episodes import read_episodes
 from bayesirl.data.read_rankings import read_rankings
 from bayesirl.decisions import pairs
-from bayesirl.decisions.pairs import pair_accuracy
 from bayesirl.decisions.risk import cvar
 from bayesirl.errors import InputError, check_risk
 from bayesirl.inference.target import Call

@@ -1,5 +1,7 @@
 """A run fitted to trips on a road network."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +13,6 @@ import pandas as pd
 
 from bayesirl.cluster import connected
 from bayesirl.data.demand import Demand, read_demand
-from bayesirl.data.gps.traces import MATCHED, STRAY, USES
 from bayesirl.data.groups import group_code, in_known_groups
 from bayesirl.data.network import RoadNetwork, ends_of
 from bayesirl.data.read_trips import on_network
@@ -21,14 +22,14 @@ from bayesirl.decisions.best_route import Route, plan_route
 from bayesirl.errors import InputError, check_risk, check_sampling
 from bayesirl.report import export
 from bayesirl.report.layout import lines
-from bayesirl.report.streets import Streets
-from bayesirl.runs import effects, turns
-from bayesirl.runs.traffic import Traffic
-from bayesirl.runs.trip_checks import NOISE
+from bayesirl.runs import effects
 from bayesirl.runs.trip_runs import TripRun
 
 if TYPE_CHECKING:
     import networkx as nx
+
+    from bayesirl.report.streets import Streets
+    from bayesirl.runs.traffic import Traffic
 
 # Real logs have a few percent of stray fixes.
 MOST_STRAYS = 0.12
@@ -82,6 +83,8 @@ class RouteRun(TripRun):
     @property
     def mostly_unexplained(self) -> bool:
         """Whether the trips look like noise, or most are flagged. No finding then stands."""
+        from bayesirl.runs.trip_checks import NOISE
+
         is_noise = any(text.startswith(NOISE) for text in self._adequacy["misfits"])
         return (
             is_noise
@@ -92,6 +95,8 @@ class RouteRun(TripRun):
     @property
     def _strays(self) -> float:
         """Among the fixes that were to be matched, the share that could not be believed."""
+        from bayesirl.data.gps.traces import MATCHED, STRAY, USES
+
         fixes = self.data.fixes or {}  # type: ignore[union-attr]
         matched, strays = (fixes.get(USES[use], 0) for use in (MATCHED, STRAY))
         return strays / max(matched + strays, 1)
@@ -118,11 +123,17 @@ class RouteRun(TripRun):
 
     @cached_property
     def by_street(self) -> Streets:
+        from bayesirl.report.streets import Streets
+
         return Streets(self)
 
     def rewards(self, group: int = -1) -> np.ndarray:
         """[draws, turns], what routes are planned on, for a position in `groups` or for all."""
-        return self.moves.reward
+        return self._rewards
+
+    @cached_property
+    def _rewards(self) -> np.ndarray:
+        return np.array(self.tree["moves"]["reward"], float)
 
     def expected_path(self, trip: str) -> np.ndarray:
         """The positions of the links on the route expected between a fitted trip's ends."""
@@ -131,7 +142,7 @@ class RouteRun(TripRun):
         return self.network.cheapest_path(-reward, own.paths[0][0], own.paths[0][-1])
 
     def _mean_reward(self, group: int) -> np.ndarray:
-        return self.moves.reward.mean(0)
+        return self._rewards.mean(0)
 
     def _fitted(self, *trips: str) -> Trips:
         positions = self.tables["trips"].index.get_indexer([*map(str, trips)])
@@ -216,7 +227,7 @@ class RouteRun(TripRun):
         )
 
     def _check_finite(self) -> None:
-        if not np.isfinite(self.moves.reward).all():
+        if not np.isfinite(self._rewards).all():
             raise InputError("this run's costs are not finite, so no route can be found")
 
     def flows(
@@ -283,6 +294,8 @@ class RouteRun(TripRun):
         return found if code is None else replace(found, group=np.full(len(found.trips), code))
 
     def _traffic(self, close: str | Sequence[str]) -> Traffic:
+        from bayesirl.runs.traffic import Traffic
+
         self._check_finite()
         links = [close] if isinstance(close, str) else close
         return Traffic.of(
@@ -296,6 +309,8 @@ class RouteRun(TripRun):
         `expected` is what that driver would most likely do. A choice within a filled gap was not
         observed, and has no `probability`.
         """
+        from bayesirl.runs import turns
+
         chosen = self._fitted(*trips)
         table = turns.explain(replace(chosen, filled=None), self._scorer)
         return table.assign(probability=table["probability"].where(chosen.observed))
@@ -304,7 +319,7 @@ class RouteRun(TripRun):
         """Each link as a line, with its attributes and its `cost`, in a dict for JSON."""
         return export.to_geojson(self.network, self.costs)
 
-    def to_networkx(self, graph: "nx.Graph | None" = None) -> "nx.Graph":
+    def to_networkx(self, graph: nx.Graph | None = None) -> nx.Graph:
         """A graph whose edges have `cost`, `cost_sd`, `cost_lower` and `cost_upper`.
 
         It is a directed copy of the `graph` that was fitted, or else a new one keyed by link.
@@ -317,7 +332,7 @@ class RouteRun(TripRun):
         return effects.route_scales(self.network)
 
     def outputs(self) -> dict[str, pd.DataFrame]:
-        streets = {"streets": self.streets} if np.isfinite(self.moves.reward).all() else {}
+        streets = {"streets": self.streets} if np.isfinite(self._rewards).all() else {}
         fixes = {"fixes": self.tables["fixes"]} if "fixes" in self.tables else {}
         return {
             "costs": self.costs,

@@ -1,4 +1,9 @@
-"""What every fitted run has: a posterior, a verdict on it, and a folder."""
+"""What every fitted run has: a posterior, a verdict on it, and a folder.
+
+Reading a run needs neither JAX nor Numba, so the methods of runs import those as they need them.
+"""
+
+from __future__ import annotations
 
 import json
 import logging
@@ -13,28 +18,26 @@ from importlib.metadata import version
 from itertools import takewhile
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import h5py
-import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesirl.compiling import tracing
 from bayesirl.data.rankings import Rankings
 from bayesirl.data.tables import write_table
 from bayesirl.errors import ConvergenceWarning, InputError, check_sampling
 from bayesirl.forking import exclusive
-from bayesirl.inference.posterior import Posterior
-from bayesirl.inference.target import Call, Target
-from bayesirl.models.comparisons import Comparisons
-from bayesirl.runs import checks, effects, folder, summaries, verdict
+from bayesirl.runs import effects, folder, summaries, verdict
 from bayesirl.runs.contents import NEEDS
-from bayesirl.runs.data_sets import DataSets
-from bayesirl.runs.migrations import to_format_3
-from bayesirl.runs.predictive import Predictive
-from bayesirl.runs.tree import by_site, restored, thinned
+from bayesirl.runs.tree import by_site, thinned
+
+if TYPE_CHECKING:
+    from bayesirl.inference.posterior import Posterior
+    from bayesirl.inference.target import Call, Target
+    from bayesirl.runs.checks import Statistics
+    from bayesirl.runs.predictive import Predictive
 
 log = logging.getLogger(__name__)
 
@@ -96,6 +99,8 @@ class Run(ABC):
         stored = (Path(name).stem for name in info.pop("files") if name.endswith(".parquet"))
         tables = folder.read_tables(path, stored)
         if info.pop("format_version") < 3:
+            from bayesirl.runs.migrations import to_format_3
+
             to_format_3(tree, info, tables)
         info.pop("sha256", None)
         run = cls(tree, info, tables, kept=kept)
@@ -146,6 +151,8 @@ class Run(ABC):
 
     def with_model(self, model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Self:
         """This run, given back the model and the arguments that it was fitted with."""
+        from bayesirl.inference.target import Call
+
         return replace(self, call=Call(model, args, kwargs))
 
     def model_call(self, purpose: str) -> Call:
@@ -158,6 +165,9 @@ class Run(ABC):
 
     def target_of(self, call: Call) -> Target:
         """With the params as they were fitted. Call it under `tracing`."""
+        from bayesirl.inference.target import Target
+        from bayesirl.runs.posterior_tree import restored
+
         target = Target.of(call)
         stored = self.tree["params"].data_vars if "params" in self.tree else {}
         return target.with_params(restored(target.params, stored))
@@ -216,7 +226,7 @@ class Run(ABC):
     @exclusive
     def check(
         self,
-        statistics: checks.Statistics | None = None,
+        statistics: Statistics | None = None,
         draws: int = 200,
         prior: bool = False,
         seed: int = 0,
@@ -231,12 +241,19 @@ class Run(ABC):
             Each statistic as `observed`; its `mean` and 99% interval over the simulations; the
             `tail_probability` of a value as far out on that side; and whether it is `outside`.
         """
+        from bayesirl.runs import checks
+
         check_sampling(draws, seed)
         with self._predictive("a check", seed) as model:
             return checks.check(*self._data_sets(model, draws, prior), statistics)
 
     @contextmanager
     def _predictive(self, purpose: str, seed: int) -> Iterator[Predictive]:
+        import jax
+
+        from bayesirl.compiling import tracing
+        from bayesirl.runs.predictive import Predictive
+
         call = self.model_call(purpose)
         # At the end of a fit the precision is already set, and clearing JAX's caches is slow.
         with tracing(self.needs_code and not jax.enable_x64.value):
@@ -249,11 +266,15 @@ class Run(ABC):
 
     def _data_sets(self, model: Predictive, draws: int, prior: bool) -> tuple[Any, Iterator[Any]]:
         """The real one, and new ones."""
+        from bayesirl.runs.data_sets import DataSets
+
         sets = DataSets(model.target, self._ranked(model.target.call))
         new = map(sets.read, model.replications(draws, prior))
         return self._shown(sets.observed), map(self._shown, new)
 
     def _ranked(self, call: Call) -> list[Rankings]:
+        from bayesirl.models.comparisons import Comparisons
+
         given = *call.args, *call.kwargs.values()
         return [one.rankings for one in given if isinstance(one, Comparisons)]
 

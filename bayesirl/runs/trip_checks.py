@@ -20,7 +20,6 @@ from bayesirl.models.reliability import Quadrature
 from bayesirl.planning.problem import Problem
 from bayesirl.runs.scoring import Scorer
 
-TRIPS, DRAWS = 1000, 30
 # Long trips fill a sample sooner, so that its time and memory are bounded.
 MOST_STEPS = 50_000
 EDGES, ODD = (0.001, 0.01, 0.05, 0.2), 0.05

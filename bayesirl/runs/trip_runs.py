@@ -1,32 +1,36 @@
 """What runs fitted to trips share, and those in a tabular MDP."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesirl.cluster import Cluster
-from bayesirl.compiling import tracing
 from bayesirl.data.mdp import Demonstrations
 from bayesirl.data.trips import Trips
 from bayesirl.decisions.robust import RobustPolicy, robust_policy
 from bayesirl.errors import InputError
 from bayesirl.forking import exclusive
-from bayesirl.inference.paper.e_step_check import compare_e_step, samples_needed
-from bayesirl.inference.target import Call, Target
-from bayesirl.models.choices import Moves, RobustChoices
 from bayesirl.models.drivers import pooled_shares
-from bayesirl.planning.problem import Problem
-from bayesirl.runs import storage, trip_model
-from bayesirl.runs import trip_checks as predictive
+from bayesirl.runs import storage
 from bayesirl.runs.run import Run
-from bayesirl.runs.scoring import Scorer
 from bayesirl.runs.tree import by_site
+
+if TYPE_CHECKING:
+    from bayesirl.inference.target import Call
+    from bayesirl.models.choices import RobustChoices
+    from bayesirl.planning.problem import Problem
+    from bayesirl.runs.scoring import Scorer
+    from bayesirl.runs.trip_checks import Check
+
+# The check that a fit makes is on so many trips, with so many replications.
+CHECKED_TRIPS, CHECKED_DRAWS = 1000, 30
 
 
 class TripRun(Run):
@@ -39,17 +43,22 @@ class TripRun(Run):
 
         The arguments are by default the problem and its actions.
         """
+        from bayesirl.inference.target import Call
+        from bayesirl.runs import trip_model
+
         if model is None:
             model, kwargs = trip_model.rebuilt(self.info, **kwargs), {}
         if model is None:
             raise InputError("this run had a model or a prior of your own, which was not given")
         if args:
             return super().with_model(model, *args, **kwargs)
-        problem = Problem.of(self.data, self.info["settings"]["per"])
+        problem = self._problem(self.data)
         return replace(self, call=Call(model, (problem, problem.actions), kwargs, traced=True))
 
     @property
     def needs_code(self) -> bool:
+        from bayesirl.runs import trip_model
+
         return trip_model.rebuilt(self.info) is None
 
     def model_call(self, purpose: str) -> Call:
@@ -73,6 +82,8 @@ class TripRun(Run):
     @cached_property
     def moves(self) -> Any:
         """`Moves` with about 200 posterior draws [sample, move] for each turn or action."""
+        from bayesirl.models.choices import Moves
+
         return Moves._make(np.array(self.tree["moves"][name], float) for name in Moves._fields)
 
     @property
@@ -92,7 +103,7 @@ class TripRun(Run):
         return table.join(pooled_shares(trips["p_anomalous"], driver))
 
     def predictive_check(
-        self, trips: int = predictive.TRIPS, draws: int = predictive.DRAWS, seed: int = 0
+        self, trips: int = CHECKED_TRIPS, draws: int = CHECKED_DRAWS, seed: int = 0
     ) -> pd.DataFrame:
         """Do a sample of trips make as many odd choices as the model would in their place?
 
@@ -102,26 +113,32 @@ class TripRun(Run):
         under 5% in the same trip, and early and late in trips. With the defaults it is the check
         that the fit made, and any count that is `outside` its interval fails the verdict.
         """
-        if (trips, draws, seed) != (predictive.TRIPS, predictive.DRAWS, 0):
+        if (trips, draws, seed) != (CHECKED_TRIPS, CHECKED_DRAWS, 0):
             return self._check(trips, draws, seed).counts
         if "predictive_check" not in self.tables:
             self.tables["predictive_check"] = self._check(trips, draws, seed).counts
         return self.tables["predictive_check"].copy()
 
     def misfits(self) -> list[str] | None:
+        from bayesirl.runs import trip_checks
+
         if not all(np.isfinite(draws).all() for draws in self._scorer.draws.values()):
             return None
-        found = self._check(predictive.TRIPS, predictive.DRAWS, 0)
+        found = self._check(CHECKED_TRIPS, CHECKED_DRAWS, 0)
         self.tables["predictive_check"] = found.counts
-        return predictive.misfits(found, self.info)
+        return trip_checks.misfits(found, self.info)
 
-    def _check(self, trips: int, draws: int, seed: int) -> predictive.Check:
-        sample = predictive.sample(self.tables["trips"]["steps"].to_numpy(), trips, seed)
-        problem = Problem.of(self.data.take(sample), self.info["settings"]["per"])
+    def _check(self, trips: int, draws: int, seed: int) -> Check:
+        from bayesirl.runs import trip_checks
+
+        sample = trip_checks.sample(self.tables["trips"]["steps"].to_numpy(), trips, seed)
+        problem = self._problem(self.data.take(sample))
         return self._checked(problem, draws, seed)
 
-    def _checked(self, problem: Problem, draws: int, seed: int) -> predictive.Check:
-        return predictive.check(problem, self._scorer, draws, seed)
+    def _checked(self, problem: Problem, draws: int, seed: int) -> Check:
+        from bayesirl.runs import trip_checks
+
+        return trip_checks.check(problem, self._scorer, draws, seed)
 
     def check_e_step(self, groups: int = 24, draws: int = 4000, seed: int = 0) -> pd.DataFrame:
         """Set the E-step beside NUTS and quadrature, at the posterior mean of the rewards.
@@ -132,7 +149,10 @@ class TripRun(Run):
         standard errors (`_se`); `z`, corrected less NUTS in standard errors; and the mean-field
         `bias`.
         """
-        with jax.enable_x64():
+        from bayesirl.compiling import tracing
+        from bayesirl.inference.paper.e_step_check import compare_e_step
+
+        with tracing(own=False):
             return compare_e_step(*self._e_step_inputs(), groups, draws, seed)
 
     def samples_needed(self, error: float = 0.1, seed: int = 0) -> np.ndarray:
@@ -140,16 +160,21 @@ class TripRun(Run):
 
         That is when its estimate of E[γ²] comes within a relative `error` of quadrature for good.
         """
+        from bayesirl.compiling import tracing
+        from bayesirl.inference.paper.e_step_check import samples_needed
+
         if self.info["settings"]["model"] == "gbirl":
             raise InputError("the published E-step is RBIRL's")
-        with jax.enable_x64():
+        with tracing(own=False):
             return samples_needed(*self._e_step_inputs(), error, seed)
 
     def _e_step_inputs(self) -> tuple[RobustChoices, float, float]:
+        from bayesirl.models.choices import RobustChoices
+
         if self.info["settings"]["model"] not in ("rbirl", "gbirl", "birl"):
             raise InputError('the E-step is that of RBIRL or GBIRL; fit with model="rbirl"')
         mean = self._scorer.mean
-        choices = self._scorer.choices(Problem.of(self.data, self.info["settings"]["per"]), mean)
+        choices = self._scorer.choices(self._problem(self.data), mean)
         if not isinstance(choices, RobustChoices):
             raise InputError("BIRL has no reliabilities, and so no E-step")
         return choices, float(mean["beta"]), self._scorer.eta
@@ -165,12 +190,17 @@ class TripRun(Run):
 
     @cached_property
     def _scorer(self) -> Scorer:
+        from bayesirl.runs.scoring import Scorer
+
         settings = self.info["settings"]
         kind = self._own_choices() if settings.get("policy") else None
         return Scorer(self.tree["moves"].to_dataset(), settings["model"], settings["eta"], kind)
 
     @exclusive
     def _own_choices(self) -> type:
+        from bayesirl.compiling import tracing
+        from bayesirl.inference.target import Target
+
         call = self.model_call(f"the policy of {self.info['settings']['policy']}")
         with tracing(own=True):
             (kind,) = Target.of(call).sites.kinds.values()
@@ -179,10 +209,14 @@ class TripRun(Run):
     def _score(self, trips: Any, cluster: Cluster | None = None) -> pd.DataFrame:
         if cluster:
             raise InputError("a scheduler is for runs of the mixture")
+        return self._scorer.score(self._problem(trips))
+
+    def _problem(self, trips: Any, cluster: Cluster | None = None) -> Problem:
+        from bayesirl.planning.problem import Problem
+
         per = self.info["settings"]["per"]
-        return self._scorer.score(
-            Problem.of(trips, "trip" if per == "driver" and trips.drivers is None else per)
-        )
+        per = "trip" if per == "driver" and trips.drivers is None else per
+        return Problem.of(trips, per, cluster=cluster)
 
 
 class MDPRun(TripRun):

@@ -6,7 +6,7 @@ from functools import partial
 import jax
 import numpy as np
 from jax import Array
-from scipy import sparse, stats
+from scipy import sparse, special
 
 from bayesirl.fitting.preferences.raters import DISSENT, like_votes
 from bayesirl.inference.laplace import Approximation, approximate
@@ -108,5 +108,5 @@ def _dissent(target: Target, z: np.ndarray, vote: np.ndarray) -> np.ndarray:
     )
     freedom = np.maximum(freedom - 1, 1)
     # Among many busy raters, some would seem to dissent by chance.
-    rare = stats.chi2.sf(squares, freedom) < DISSENT / np.sum(vote < 1)
+    rare = special.chdtrc(freedom, squares) < DISSENT / np.sum(vote < 1)
     return np.where(rare, squares / freedom, 1)

@@ -1,7 +1,7 @@
 """The curved part of a smooth reward: whether the rankings need it, and where it bends."""
 
 import numpy as np
-from scipy import linalg, special, stats
+from scipy import linalg, special
 
 from bayesirl.fitting.preferences.forms import (
     LEAST_DISCOUNT,
@@ -72,7 +72,7 @@ class Waves:
             straight = consensus(exact, self._linear.items, self._linear.prior, self._linear)
             gain = _held_out_accuracy(exact, curved) - _held_out_accuracy(exact, straight)
             # Each pair is counted twice, so this is about one and a half true standard errors.
-            if gain.mean() > 2 * stats.sem(gain):
+            if gain.mean() > 2 * gain.std(ddof=1) / np.sqrt(len(gain)):
                 return reweighed(Form(exact, self.network, curved))
         return None
 

@@ -8,7 +8,7 @@ applied to the draws as by Shaby (2014).
 from collections.abc import Callable
 
 import numpy as np
-from scipy import linalg, sparse, stats
+from scipy import linalg, sparse, special
 
 from bayesirl.fitting.preferences.last_layer import LastLayer, Mode
 
@@ -91,7 +91,7 @@ def dispersion(layer: LastLayer, mode: Mode) -> float:
     if freedom < LEAST_FREEDOM or 1 / LEAST_DISPERSION < ratio < LEAST_DISPERSION:
         return 1.0
     rare = RARE if layer.rankings.label is None else RARE_IF_SHARED
-    return 1.0 if RARE < stats.chi2.sf(ratio * freedom, freedom) < 1 - rare else ratio
+    return 1.0 if RARE < special.chdtrc(freedom, ratio * freedom) < 1 - rare else ratio
 
 
 def _apply(matrix: np.ndarray, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

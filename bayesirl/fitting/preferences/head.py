@@ -13,7 +13,7 @@ from bayesirl.inference.curvature import DenseCurvature
 from bayesirl.inference.laplace import Approximation
 from bayesirl.inference.posterior import LEAST_ESS, Posterior
 from bayesirl.models.preferences import Items, Noise
-from bayesirl.runs.tree import posterior_tree
+from bayesirl.runs.posterior_tree import posterior_tree
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import linalg, special, stats
+from scipy import linalg, special
 
 from bayesirl.fitting.preferences.dependence import gradient_variance
 from bayesirl.fitting.preferences.last_layer import LastLayer, Mode, Prior
@@ -61,7 +61,7 @@ def _dissent(layer: LastLayer, mode: Mode, rater: int, vote: float) -> float:
     variance = gradient_variance(layer, gradients, rows)
     variance += variance @ (directions @ mode.covariance @ directions.T) @ variance / vote**2
     pull = gradients.sum(0) @ linalg.pinvh(variance) @ gradients.sum(0)
-    return pull / len(directions) if stats.chi2.sf(pull, len(directions)) < DISSENT else 1.0
+    return pull / len(directions) if special.chdtrc(len(directions), pull) < DISSENT else 1.0
 
 
 def shares(layer: LastLayer, mode: Mode) -> np.ndarray:
@@ -76,7 +76,7 @@ def unknown_sign(raters: Raters | None, ids: pd.Index) -> list[str]:
     if raters is None or not (raters.p_contrary > 0.5).any():
         return []
     # The share of contrary raters is unknown here, so that 51 against 49 is no majority.
-    contrary = stats.beta(1, 9).ppf((np.arange(200) + 0.5) / 200)[:, None]
+    contrary = special.betaincinv(1, 9, (np.arange(200) + 0.5) / 200)[:, None]
     forwards, backwards = np.log1p(-contrary), np.log(contrary)
     kept, flipped = (
         special.logsumexp(np.logaddexp(a + np.asarray(raters.forwards), b).sum(1))

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 from numpyro import handlers
 from numpyro.infer.util import constrain_fn, potential_energy
@@ -82,6 +81,8 @@ def train(
 ) -> Trained:
     """Climb the log density of `model(batch, ranks, total=...)` from unconstrained values."""
     total = len(fitted.rankings)
+    import optax  # It is slow to import.
+
     adam = optax.adamw(settings.learning_rate, weight_decay=settings.weight_decay)
     # The few sites outside the network have farther to go, and have priors of their own.
     optimiser = optax.multi_transform(

@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from arviz_stats.base import array_stats
 from jax import Array, lax
 
 from bayesirl.models import reliability
@@ -76,6 +75,8 @@ class Samples(NamedTuple):
 
     def pareto_k(self) -> np.ndarray:
         """k̂ of each group's weights. Above 0.7, their estimates are unreliable."""
+        from arviz_stats.base import array_stats  # It is slow to import.
+
         with np.errstate(all="ignore"):
             # ArviZ takes negated log weights.
             return array_stats.psislw(-np.log(np.asarray(self.weights) + 1e-300), axis=0)[1]

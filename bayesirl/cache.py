@@ -1,0 +1,47 @@
+"""Where JAX keeps compiled models between fits. Importing this does not import JAX."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+VARIABLE = "BAYESIRL_CACHE"
+# Beyond this many bytes, the entries that were used longest ago are dropped.
+MOST_BYTES = 500_000_000
+# What compiles in fewer seconds is not worth a file.
+LEAST_SECONDS = 0.04
+
+
+def jax_options() -> dict[str, Any]:
+    """JAX's settings for the cache, or none if there is no safe folder for it.
+
+    JAX's key for an entry covers the program, its own version and the processor, so a stale entry
+    is never found. One that cannot be read is compiled again.
+    """
+    folder = _private_folder()
+    if folder is None:
+        return {}
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    return {
+        "jax_compilation_cache_dir": str(folder),
+        "jax_compilation_cache_max_size": MOST_BYTES,
+        "jax_persistent_cache_min_compile_time_secs": LEAST_SECONDS,
+    }
+
+
+def _private_folder() -> Path | None:
+    """Entries are machine code that holds the user's data, so they are for that user alone."""
+    root = os.environ.get(VARIABLE, platformdirs.user_cache_dir("bayesirl"))
+    if not root:
+        return None
+    user = os.getuid() if hasattr(os, "getuid") else 0
+    folder = Path(root).expanduser().absolute() / f"compiled-{user}"
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        found = folder.lstat()
+    except OSError:
+        return None
+    is_private = os.name != "posix" or (found.st_uid == user and not found.st_mode & 0o077)
+    return folder if is_private and os.access(folder, os.W_OK) else None
