@@ -1,61 +1,74 @@
+"""The manual's programs run, on the files that it tells a reader to write."""
+
 import re
+import shlex
 from pathlib import Path
 
-import osmnx
 import pandas as pd
 import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
 
 import bayesirl as bi
-from bayesirl.envs import RewardField, make_graph, simulate_gps
+from bayesirl.cli import app
 
 ROOT = Path(__file__).parents[1]
+PAGES = {
+    path.name: path.read_text(encoding="utf-8")
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/routes.md",
-        "docs/gps.md",
-        "docs/traffic.md",
-        "docs/rbirl.md",
-        "docs/ranks.md",
-        "docs/policies.md",
-        "docs/asking.md",
-        "docs/decisions.md",
-        "docs/models.md",
-        "docs/leaderboard.md",
-        "docs/workflow.md",
-    ],
-)
-def test_the_examples_run(page, city, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    city[0].links.to_csv("links.csv")
-    city[0].nodes.to_csv("nodes.csv")
-    for name in "trips.csv", "new_trips.csv":
-        city[2].to_frame().to_csv(name, index=False)
-    if '"city.graphml"' in (text := (ROOT / page).read_text(encoding="utf-8")):
-        osmnx.save_graphml(make_graph(4, seed=1)[0], "city.graphml")
-        trips = bi.read_trips(
-            city[2].to_frame().assign(link=lambda t: t["link"] + "-0"),
-            bi.read_network("city.graphml"),
-        )
-        simulate_gps(trips).to_csv("gps.csv", index=False)
-    episodes = RewardField().episodes(100)
-    pd.DataFrame(episodes.features, pd.Index(episodes.ids, name="episode").repeat(5)).to_csv(
-        "episodes.csv"
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", PAGES[page], re.S)
+
+
+def commands(page):
+    lines = (
+        shlex.split(line, comments=True) for one in blocks(page, "sh") for line in one.splitlines()
     )
-    first, second = RewardField().pairs(episodes, 200).episode.reshape(-1, 2).T
-    pairs = pd.DataFrame({"first": first, "second": second, "winner": "first"})
-    pairs[:180].to_csv("pairs.csv", index=False)
-    pairs[180:].to_csv("more_pairs.csv", index=False)
-    winner = ["first", "first", "tie", "first", "second"] * 30
-    votes = {"first": ["ada", "ada", "bo"] * 50, "second": ["bo", "cy", "cy"] * 50}
-    for name in "votes.csv", "more_votes.csv":
-        pd.DataFrame(votes).assign(winner=winner, rater=[1, 2] * 75).to_csv(name, index=False)
+    return [words[1:] for words in lines if words[:1] == ["bayesirl"]]
 
+
+def run_programs(page):
     names = {}
-    for block in re.findall(r"```python\n(.*?)```", text, re.S):
+    for block in blocks(page, "python"):
         exec(block, names)
-        assert page == "docs/gps.md" or names["run"].converged
-    assert names
+        assert "run" not in names or names["run"].converged
+    return names
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python") and p != "tutorial.md"])
+def test_the_programs_run(page):
+    bi.envs.write_examples(".")
+    assert run_programs(page)
+
+
+def test_the_tutorial_runs_and_finds_the_drivers_that_it_promises():
+    for words in commands("tutorial.md"):
+        assert CliRunner().invoke(app, words).exit_code == 0
+    run_programs("tutorial.md")
+    worst = pd.read_csv("roads/drivers.csv").nlargest(3, "lower")
+    assert set(worst["driver"]) == {"cab 20", "cab 21", "cab 22"}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_the_commands_and_their_options_exist(page):
+    for words in commands(page):
+        command = get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        known = {name for one in command.params for name in (*one.opts, *one.secondary_opts)}
+        assert set(re.findall(r"--[\w-]+", " ".join(words))) <= known
+
+
+def test_the_example_files_replace_nothing(tmp_path):
+    (tmp_path / "votes.csv").write_text("mine")
+    with pytest.raises(bi.InputError, match=r"already holds votes\.csv"):
+        bi.envs.write_examples(tmp_path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]

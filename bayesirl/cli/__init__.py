@@ -45,6 +45,14 @@ def demo(
 
 
 @app.command()
+def examples(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+    """Write the small, simulated files that the manual's programs read."""
+    from bayesirl.envs import write_examples
+
+    print(*write_examples(folder), sep="\n")
+
+
+@app.command()
 def compare(
     runs: Annotated[
         list[Path], typer.Argument(metavar="RUN RUN...", help="Fits to the same data.")

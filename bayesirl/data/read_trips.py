@@ -63,7 +63,9 @@ def read_trips(
         fill_gaps: Join links that do not meet by the shortest path, instead of rejecting the trip.
             Such links are marked in `Trips.filled`, and are never evidence.
         by: A column that a fit will group the trips by, and which is thus not named as ignored.
-        timezone, cut_at, scheduler: As for `match`.
+        timezone: As for `match`.
+        cut_at: As for `match`.
+        scheduler: As for `match`.
 
     Raises:
         InputError: If the table itself cannot be read, naming the file, the row and the cause.

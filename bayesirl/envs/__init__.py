@@ -6,6 +6,7 @@ from bayesirl.data.mdp import TabularMDP as TabularMDP
 from bayesirl.data.network import RoadNetwork as RoadNetwork
 from bayesirl.data.rankings import Rankings as Rankings
 from bayesirl.data.trips import Trips as Trips
+from bayesirl.envs.examples import write_examples as write_examples
 from bayesirl.envs.gps import simulate_gps as simulate_gps
 from bayesirl.envs.gridworld import GridWorld as GridWorld
 from bayesirl.envs.gridworld import simulate_agents as simulate_agents

@@ -185,7 +185,8 @@ class RouteRun(TripRun):
 
         Args:
             trips: Or GPS fixes.
-            group, at: As for `plan`. By default each trip is in its own group.
+            group: As for `plan`. By default each trip is in its own group.
+            at: As for `plan`.
             scheduler: As for `fit_routes`.
         """
         trips = self._read(trips, fill_gaps, self._group(group, at), scheduler)
@@ -248,7 +249,8 @@ class RouteRun(TripRun):
                 default it is the fitted trips.
             close: Links to shut. There is then also the mean `before` that, and the `change` with
                 its interval.
-            group, at: As for `plan`. By default each row is in its own group, if it names one.
+            group: As for `plan`. By default each row is in its own group, if it names one.
+            at: As for `plan`.
         """
         check_sampling(None, seed)
         return self._traffic(close).table(self._demand(demand, group, at), seed)
