@@ -25,8 +25,9 @@ def tracing(own: bool) -> Iterator[None]:
 @contextmanager
 def _caching() -> Iterator[None]:
     """With our cache, unless JAX has one already. The caller's own JAX code is left without."""
-    options = {} if jax.config.jax_compilation_cache_dir else cache.jax_options()
-    before = {name: getattr(jax.config, name) for name in options}
+    current = jax.config.values
+    options = {} if current["jax_compilation_cache_dir"] else cache.jax_options()
+    before = {name: current[name] for name in options}
     _configure(options)
     try:
         yield

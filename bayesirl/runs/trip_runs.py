@@ -214,7 +214,7 @@ class TripRun(Run):
     def _problem(self, trips: Any, cluster: Cluster | None = None) -> Problem:
         from bayesirl.planning.problem import Problem
 
-        per = self.info["settings"]["per"]
+        per: Any = self.info["settings"]["per"]
         per = "trip" if per == "driver" and trips.drivers is None else per
         return Problem.of(trips, per, cluster=cluster)
 
