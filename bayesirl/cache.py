@@ -2,13 +2,15 @@
 
 import os
 import warnings
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
 VARIABLE = "BAYESIRL_CACHE"
-# Beyond this many bytes, the entries that were used longest ago are dropped.
+# Beyond this many bytes, the oldest entries are dropped.
 MOST_BYTES = 500_000_000
 # What compiles in fewer seconds is not worth a file.
 LEAST_SECONDS = 0.04
@@ -23,10 +25,10 @@ def jax_options() -> dict[str, Any]:
     folder = _private_folder()
     if folder is None:
         return {}
+    _trim(folder)
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     return {
         "jax_compilation_cache_dir": str(folder),
-        "jax_compilation_cache_max_size": MOST_BYTES,
         "jax_persistent_cache_min_compile_time_secs": LEAST_SECONDS,
     }
 
@@ -45,3 +47,14 @@ def _private_folder() -> Path | None:
         return None
     is_private = os.name != "posix" or (found.st_uid == user and not found.st_mode & 0o077)
     return folder if is_private and os.access(folder, os.W_OK) else None
+
+
+@cache
+def _trim(folder: Path) -> None:
+    """Once in a process. JAX's own limit would list the whole folder for each new entry."""
+    with suppress(OSError):  # Another process may be trimming too.
+        total = 0
+        for entry in sorted(os.scandir(folder), key=lambda entry: -entry.stat().st_mtime):
+            total += entry.stat().st_size
+            if total > MOST_BYTES:
+                Path(entry).unlink()

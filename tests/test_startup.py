@@ -95,3 +95,13 @@ def test_a_folder_that_is_not_the_users_alone_is_not_used(folder, monkeypatch, s
     else:
         monkeypatch.setenv(cache.VARIABLE, "")
     assert cache.jax_options() == {}
+
+
+def test_the_oldest_entries_beyond_the_limit_are_dropped(folder, monkeypatch):
+    folder.mkdir(0o700)
+    for age in range(4):
+        (file := folder / f"{age}-cache").write_bytes(bytes(100))
+        os.utime(file, (0, 1000 - age))
+    monkeypatch.setattr(cache, "MOST_BYTES", 250)
+    assert cache.jax_options()
+    assert sorted(file.name for file in folder.iterdir()) == ["0-cache", "1-cache"]
