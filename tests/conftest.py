@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -26,6 +27,13 @@ from bayesirl.envs import TripSimulator, make_city
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
+# Tracing makes many objects, and each collection would also visit all that was imported.
+gc.set_threshold(100_000, 20, 20)
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
