@@ -20,7 +20,7 @@ from bayesirl.rl.presets import settings_for
 
 ROUNDS, QUESTIONS, STEPS = 3, 100, 400_000
 
-task, found = (sys.argv[2:] or ["hopper"])[0], pd.DataFrame()
+task, found = (sys.argv[2:] or ["Pusher-v5"])[0], pd.DataFrame()
 for cells in sorted(Path(sys.argv[1]).glob(f"cells/{task}-{STEPS}/seed-*")):
     seed, env = int(cells.name.removeprefix("seed-")), bi.envs.make_task(task)
     policy = bi.ask(
@@ -39,4 +39,4 @@ for cells in sorted(Path(sys.argv[1]).glob(f"cells/{task}-{STEPS}/seed-*")):
     found.loc[seed, "rankings alone"] = read_result(cells / "gr-irl")["return"]
     found.loc[seed, "with answers"] = np.mean([one.rewards.sum() for one in played])
 found["gain"] = found["with answers"] - found["rankings alone"]
-print(found.round(), found.agg(interval), sep="\n")
+print(found.round(1), found.agg(interval, digits=1), sep="\n")

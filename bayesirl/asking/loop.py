@@ -213,8 +213,11 @@ class _Course:
             assert run
             if not number and not self.ram and can_clone(self.env, run):
                 last = clone_best(self.env, run, self.seed)
-            elif number > (not self.start):  # An untrained policy has no scaling worth keeping.
-                # With its noise worn away, it could not leave an earlier reward's optimum.
+            elif number and self.start:
+                last = self.policy(number - 1)
+            elif number > 1:  # An untrained policy has no scaling worth keeping.
+                # From a few answers alone the reward changes greatly. With its noise worn away,
+                # a policy could not leave an earlier reward's optimum.
                 last = self.policy(number - 1).exploring(self.settings.start_sd)
             paid = VectorLearnedReward(self.env, run, pessimism=pessimism)
             seed = self._seed(number)
