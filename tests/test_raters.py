@@ -1,6 +1,7 @@
 """A rater is one source, who may be careless, contrary or quick to call a tie."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import episodes_of, logistic_pairs
 
@@ -53,3 +54,21 @@ def test_a_rater_who_calls_many_ties_is_not_taken_for_a_careless_one():
     assert (np.abs(found["mean"] - true) < 3.5 * found["sd"]).all()
     shared, _ = fit(*[(200, TRUE)] * 8, threshold=1.0)
     assert "threshold" not in shared.raters and shared.describes_data
+
+
+def test_a_rater_who_corrects_the_starting_reward_is_not_taken_for_a_contrary_one():
+    # Ann's pairs differ only in x, and Bob's only in y. Both prefer more.
+    values = np.random.default_rng(0).normal(0, 2, 200)
+    steps = pd.DataFrame({"episode": range(200), "x": values, "y": values})
+    steps.loc[100:, "x"] = steps.loc[:99, "y"] = 0
+    right = values[::2] - values[1::2] > np.random.default_rng(1).logistic(size=100)
+    pairs = pd.DataFrame({"first": range(0, 200, 2), "second": range(1, 200, 2)})
+    rater = np.repeat(["ann", "bob"], 50)
+
+    def fit(first_wins, **options):
+        table = pairs.assign(winner=np.where(first_wins, "first", "second"), rater=rater)
+        return bi.fit_ranks(steps, table, model="t-rex", reward="linear", draws=50, **options)
+
+    run = fit(right, start=fit(right ^ (rater == "bob"), raters=False))
+    assert run.converged and (run.raters["p_contrary"] < 0.5).all()
+    assert (run.effects["mean_per_unit"] > 0).all()

@@ -41,6 +41,11 @@ def consensus(layer: LastLayer, items: Items, prior: Prior, near: Mode | None = 
         return items._replace(slots=slots._replace(weight=slots.weight * share[slots.rater]))
 
     mode = layer.mode(weighted(vote), prior, near)
+    found = mode.derivatives.raters
+    if layer.guess is not None and not near and found and (found.p_contrary > 0.5).any():
+        # From an earlier reward, a rater who corrects it can pass for one who ranks backwards.
+        layer.guess = None
+        mode = layer.mode(weighted(vote), prior)
     if vote.min() == 1:
         return mode
     share = np.ones(len(vote))
