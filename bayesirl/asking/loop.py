@@ -12,12 +12,12 @@ from gymnasium.vector import VectorEnv
 
 from bayesirl.asking.answers import put_to_functions, read_answers, write_form
 from bayesirl.asking.folder import load_recordings, open_folder, save_recordings, write_once
-from bayesirl.asking.questions import choose, places, snippet, to_rankings
+from bayesirl.asking.questions import LATEST, choose, places, snippet, to_rankings
 from bayesirl.asking.raters import Rater
 from bayesirl.data.episodes import Recording
 from bayesirl.data.joining import join_rankings
 from bayesirl.data.tables import write_table
-from bayesirl.envs.autoreset import check_vector
+from bayesirl.envs.autoreset import check_vector, time_limit
 from bayesirl.errors import InputError, check_pessimism
 from bayesirl.fitting.fit_ranks import fit_ranks
 from bayesirl.rl.cloning import can_clone, clone_best
@@ -30,7 +30,7 @@ from bayesirl.runs.rank_run import RankRun
 
 log = logging.getLogger(__name__)
 
-EPISODES = 16
+FEWEST_EPISODES = 16
 DRAWS = 200
 
 
@@ -156,7 +156,10 @@ class _Course:
         here, seed = self.round(number), self._seed(number)
 
         def play(file: Path) -> None:
-            save_recordings(record(self.env, self.policy(number - 1), EPISODES, seed), file)
+            # Enough for a snippet to each question, where episodes are short.
+            snippets = max(time_limit(self.env).min() / length, 1)
+            episodes = int(np.clip(count / snippets, FEWEST_EPISODES, LATEST))
+            save_recordings(record(self.env, self.policy(number - 1), episodes, seed), file)
 
         def write(file: Path) -> None:
             rng = np.random.default_rng(seed)

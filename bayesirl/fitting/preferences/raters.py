@@ -5,6 +5,7 @@ import pandas as pd
 import xarray as xr
 from scipy import linalg, special
 
+from bayesirl.data.joining import UNNAMED
 from bayesirl.fitting.preferences.dependence import gradient_variance
 from bayesirl.fitting.preferences.last_layer import LastLayer, Mode, Prior
 from bayesirl.models.preferences import Items
@@ -35,6 +36,8 @@ def consensus(layer: LastLayer, items: Items, prior: Prior, near: Mode | None = 
     slots = layer.layout.slots
     sizes = layer.rankings.sizes[layer.layout.ranking]
     counts = np.bincount(slots.rater, slots.weight * (sizes - 1))
+    # Rankings that name no rater are not one voter, whom the named ones must not outnumber.
+    counts[np.flatnonzero(layer.raters == UNNAMED)] = 0
     vote = like_votes(counts)
 
     def weighted(share: np.ndarray) -> Items:
