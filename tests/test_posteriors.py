@@ -165,7 +165,7 @@ def test_every_curvature_samples_the_inverse_of_its_matrix():
     wrong = precision + np.diag([30, 0, 0, 0, 0])
     dense = DenseCurvature(precision)
     iterative = IterativeCurvature(
-        lambda rows: rows @ root.T @ root, lambda r: r.normal(size=(16, 9)) @ root, prior
+        lambda x: np.float32(root.T @ root @ x), lambda r: r.normal(size=(16, 9)) @ root, prior
     )
     corrected = CorrectedCurvature(
         DenseCurvature(wrong), np.eye(1, 5), lambda x: precision @ x, prior

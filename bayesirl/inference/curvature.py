@@ -62,7 +62,7 @@ class IterativeCurvature:
     """H = F + diag(prior). `unwhiten` scales by the diagonal alone; `sample` is exact.
 
     Args:
-        information: Maps up to `LANES` rows [n, parameters] to rows·F.
+        information: Multiplies a vector, or columns [parameters, LANES], by F in float32.
         noise: Draws `LANES` rows from N(0, F).
     """
 
@@ -78,7 +78,7 @@ class IterativeCurvature:
         self._information, self._noise, self._prior = information, noise, prior
 
     def times(self, rows: np.ndarray) -> np.ndarray:
-        return self._information(rows) + self._prior * rows
+        return _as_rows(self._information(_as_columns(rows)), len(rows)) + self._prior * rows
 
     def unwhiten(self, x: np.ndarray) -> np.ndarray:
         return x * self._scale
@@ -102,25 +102,32 @@ class IterativeCurvature:
         return (diagonal + self._prior) ** -0.5
 
     def solve(self, b: np.ndarray, tolerance: float = TOLERANCE) -> np.ndarray:
-        """Preconditioned conjugate gradients on every row at once."""
+        """Preconditioned conjugate gradients on up to `LANES` rows at once."""
         inverse = self._scale**2
         # So that each row is solved to the same relative precision. A row may be solved at once.
-        norm, tiny = np.sqrt(np.vecdot(b, b * inverse))[:, None], np.finfo(float).tiny
-        x, residual = np.zeros_like(b), b / (norm + tiny)
-        direction = residual * inverse
-        size = np.vecdot(residual, direction)[:, None]
+        norm = np.sqrt(np.vecdot(b, b * inverse))[:, None]
+        unit = b / (norm + np.finfo(float).tiny)
+        state = x, _, direction = tuple(map(_as_columns, (0 * unit, unit, unit * inverse)))
+        size = _as_columns(np.vecdot(unit, unit * inverse)[:, None])
+        diagonals = self._prior.astype("f4"), inverse.astype("f4")
         for _ in range(self.MOST_ITERATIONS):
-            if not size.mean() > tolerance**2:
+            if not size.sum() / len(b) > tolerance**2:
                 break
-            product = self.times(direction)
-            step = size / (np.vecdot(direction, product)[:, None] + tiny)
-            x += step * direction
-            residual -= step * product
-            scaled = residual * inverse
-            previous, size = size, np.vecdot(residual, scaled)[:, None]
-            direction *= size / (previous + tiny)
-            direction += scaled
-        return x * norm
+            products.conjugate_step(state, self._information(direction), *diagonals, size)
+        return _as_rows(x, len(b)) * norm
+
+
+def _as_columns(rows: np.ndarray) -> np.ndarray:
+    """As the kernels take them: one vector, or `LANES` side by side."""
+    if len(rows) == 1:
+        return rows[0].astype("f4")
+    columns = products.zeros_like(rows, rows.shape[1])
+    columns[:, : len(rows)] = rows.T
+    return columns
+
+
+def _as_rows(columns: np.ndarray, size: int) -> np.ndarray:
+    return np.ascontiguousarray(np.atleast_2d(columns.T)[:size])
 
 
 Curvature = DenseCurvature | IterativeCurvature

@@ -4,9 +4,8 @@ By default a site's part is its Hessian, from differences of its gradient. A dis
 instead offer its information about its own `natural` parameters, as a sparse root.
 """
 
-import operator
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,16 +15,14 @@ from jax import Array
 from scipy import sparse
 
 from bayesirl.errors import InputError
-from bayesirl.inference import jacobian
+from bayesirl.inference import gram, jacobian
 from bayesirl.inference.curvature import (
     AnyCurvature,
     CorrectedCurvature,
     Curvature,
     DenseCurvature,
-    IterativeCurvature,
 )
 from bayesirl.inference.target import Target
-from bayesirl.kernels import products, threads
 from bayesirl.kernels.simd import LANES
 
 # Beyond this many parameters, a dense matrix costs more than conjugate gradients do.
@@ -101,39 +98,24 @@ def _from_root(
     push: Callable[..., Any] = partial(target.jit(_push, target.small), z)
     pull: Callable[..., Any] = partial(target.jit(_pull), z)
     prior, dense = _prior_precision(target, z), target.size <= DENSE_LIMIT
-    slopes: Any = None
-    if dense or target.sites.smooth:
-        slopes = jacobian.by_sites(push, target.size, target.sites.positions.values())
+    slopes = jacobian.by_sites(push, target.size, target.sites.positions.values())
     if slopes is None and dense:
         slopes = jacobian.by_columns(push, target.size, np.arange(target.size))
-    # The root of a likelihood with kinks has far more entries, and would gain yet more by this.
-    if slopes is not None and target.sites.smooth:
-        root, slopes = root @ slopes, sparse.eye_array(target.size, format="csr")
-        push, pull = _as_lanes, np.transpose
-        dense &= not (rough and target.size > ROUGH_LIMIT and prior.ndim == 1)
-    if dense:
-        root = root.astype(float)
+    if slopes is None:
+        return gram.by_products(root, push, pull, np.abs(prior))
+    few_solves = rough and target.sites.smooth and target.size > ROUGH_LIMIT
+    if not dense or (few_solves and prior.ndim == 1 and not generic):
+        return gram.by_matrix(root, slopes, np.abs(prior))
+    root = root.astype(float)
+    if target.sites.smooth:  # Few of its natural parameters' pairs meet, so this order is quicker.
+        precision = (root := root @ slopes).T @ root
+    else:
         precision = slopes.T @ (root.T @ root) @ slopes
-        precision += sparse.diags_array(prior) if prior.ndim == 1 else sparse.csr_array(prior)
-        precision = precision.toarray()
-        if generic:
-            precision += _differences(target.jit(_generic_gradient), z)
-        return DenseCurvature(precision)
-
-    cuts = np.linspace(0, root.shape[0], 2 + (root.nnz > 100_000), dtype=int).tolist()
-    arrays = root.indptr.astype(np.uint32), root.indices.astype(np.uint32), root.data.astype("f4")
-
-    def times_information(rows: np.ndarray) -> np.ndarray:
-        if len(rows) == 1 and push is _as_lanes:
-            return products.gram_times_one(*arrays, rows[0].astype("f4"))[None]
-        parts = threads.in_parts(products.gram_times, cuts, *arrays, np.asarray(push(rows)))
-        return np.asarray(pull(reduce(operator.iadd, parts)))[: len(rows)]
-
-    def noise(rng: np.random.Generator) -> np.ndarray:
-        white = rng.standard_normal((root.shape[0], LANES), np.float32)
-        return np.asarray(pull((root.T @ white).astype(float)))
-
-    return IterativeCurvature(times_information, noise, np.abs(prior))
+    precision += sparse.diags_array(prior) if prior.ndim == 1 else sparse.csr_array(prior)
+    precision = precision.toarray()
+    if generic:
+        precision += _differences(target.jit(_generic_gradient), z)
+    return DenseCurvature(precision)
 
 
 def _root(target: Target, z: np.ndarray) -> sparse.csr_array:
@@ -173,12 +155,6 @@ class TooLarge(InputError):
 def _check_dense(target: Target, need: str) -> None:
     if target.size > DENSE_LIMIT:
         raise TooLarge(f"beyond {DENSE_LIMIT} parameters, {need}")
-
-
-def _as_lanes(rows: np.ndarray) -> np.ndarray:
-    lanes = np.zeros((rows.shape[1], LANES))
-    lanes[:, : len(rows)] = rows.T
-    return lanes
 
 
 def _natural_and_scaling(target: Target, z: Array) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Sixteen float64 lanes as one Numba value.
+"""Sixteen floats as one Numba value. They are float64, unless loaded from a float32 array.
 
 The kernels' inner loops are too short for the auto-vectoriser, and it never vectorises `exp` or
 `log`. LLVM lowers these explicit vectors to whatever instructions the processor has.
@@ -24,22 +24,31 @@ _INTEGERS = ir.VectorType(ir.IntType(64), LANES)
 
 
 class _Lanes(types.Type):
-    pass
+    def __init__(self, scalar: Any, vector: Any) -> None:
+        super().__init__(f"lanes of {scalar}")
+        self.scalar, self.vector = scalar, vector
 
 
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _FLOATS)
+        super().__init__(manager, numba_type, numba_type.vector)
 
 
-_lanes = _Lanes("lanes")
+_lanes = _Lanes(types.float64, _FLOATS)
+_narrow_lanes = _Lanes(types.float32, ir.VectorType(ir.FloatType(), LANES))
 
 
-def _widen(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
-    if numba_type == _lanes:
+def _lanes_for(*numba_types: Any) -> _Lanes:
+    """The lanes that go with these values, or with this array."""
+    narrow = _narrow_lanes in numba_types or getattr(numba_types[0], "dtype", None) == types.float32
+    return _narrow_lanes if narrow else _lanes
+
+
+def _widen(context: Any, builder: Any, value: Any, numba_type: Any, lanes: _Lanes) -> Any:
+    if numba_type == lanes:
         return value
-    return _repeat(builder, _FLOATS, context.cast(builder, value, numba_type, types.float64))
+    return _repeat(builder, lanes.vector, context.cast(builder, value, numba_type, lanes.scalar))
 
 
 def _repeat(builder: Any, vector: Any, scalar: Any) -> Any:
@@ -51,29 +60,31 @@ def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
     """Code generation for `emit(builder, *vectors)`, with scalar arguments broadcast."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pairs = zip(values, signature.args, strict=True)
-        return emit(builder, *(_widen(context, builder, *pair) for pair in pairs))
+        pairs, lanes = zip(values, signature.args, strict=True), _lanes_for(*signature.args)
+        return emit(builder, *(_widen(context, builder, *pair, lanes) for pair in pairs))
 
     return lower
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    return builder.bitcast(builder.gep(data, [values[1]]), _FLOATS.as_pointer())
+    vector = _lanes_for(signature.args[0]).vector
+    return builder.bitcast(builder.gep(data, [values[1]]), vector.as_pointer())
 
 
 @intrinsic
 def load(_: Any, array: Any, start: Any) -> Any:
-    """The lanes from flat position `start` of a contiguous float64 array."""
-    return _lanes(array, types.intp), lambda c, b, s, v: b.load(_address(c, b, s, v), align=8)
+    """The lanes from flat position `start` of a contiguous array."""
+    signature = _lanes_for(array)(array, types.intp)
+    return signature, lambda c, b, s, v: b.load(_address(c, b, s, v), align=4)
 
 
 @intrinsic
 def store(_: Any, array: Any, start: Any, value: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, signature, values), align=8)
+        builder.store(values[2], _address(context, builder, signature, values), align=4)
 
-    return types.void(array, types.intp, _lanes), lower
+    return types.void(array, types.intp, _lanes_for(array)), lower
 
 
 @intrinsic
@@ -105,7 +116,7 @@ def mark_less(_: Any, array: Any, start: Any, x: Any, y: Any, mark: Any) -> Any:
 def aligned(rows: int, value: float) -> Any:
     """[rows, LANES] of a value, starting on a cache line so that no load straddles more."""
     spare = np.full((rows + 1) * LANES, value)
-    skip = -np.int64(spare.ctypes.data // 8) % 8
+    skip = -np.int64(spare.ctypes.data) % 64 // spare.itemsize
     return spare[skip : skip + rows * LANES].reshape(rows, LANES)
 
 
@@ -151,9 +162,13 @@ def _on_bits(instruction: str, operand: int) -> Any:
 
 def _define_arithmetic(python: Any, in_place: Any, instruction: str) -> None:
     lower = _lowering(lambda b, x, y: getattr(b, instruction)(x, y, flags=("contract",)))
-    apply = intrinsic(lambda _, x, y: (_lanes(x, y), lower))
+    apply = intrinsic(lambda _, x, y: (_lanes_for(x, y)(x, y), lower))
+
+    def implementation(x: Any, y: Any) -> Any:
+        return (lambda x, y: apply(x, y)) if _Lanes in (type(x), type(y)) else None
+
     for function in (python, in_place):
-        overload(function)(lambda x, y: (lambda x, y: apply(x, y)) if _lanes in (x, y) else None)
+        overload(function, strict=False)(implementation)
 
 
 _define_arithmetic(operator.add, operator.iadd, "fadd")
