@@ -13,15 +13,17 @@ import numpy as np
 import pandas as pd
 
 import bayesirl as bi
+from bayesirl.experiments.control import OWN_STEPS, STEPS
 from bayesirl.experiments.control_cells import EVALUATION_EPISODES
 from bayesirl.experiments.methods import PESSIMISM
 from bayesirl.experiments.summary import interval, read_result
 from bayesirl.rl.presets import settings_for
 
-ROUNDS, QUESTIONS, STEPS = 3, 100, 400_000
+ROUNDS, QUESTIONS = 3, 100
 
-task, found = (sys.argv[2:] or ["Pusher-v5"])[0], pd.DataFrame()
-for cells in sorted(Path(sys.argv[1]).glob(f"cells/{task}-{STEPS}/seed-*")):
+task, found = (sys.argv[2:] or ["ant"])[0], pd.DataFrame()
+steps = OWN_STEPS.get(task, STEPS)
+for cells in sorted(Path(sys.argv[1]).glob(f"cells/{task}-{steps}/seed-*")):
     seed, env = int(cells.name.removeprefix("seed-")), bi.envs.make_task(task)
     policy = bi.ask(
         env,
@@ -30,7 +32,7 @@ for cells in sorted(Path(sys.argv[1]).glob(f"cells/{task}-{STEPS}/seed-*")):
         start=bi.load(cells / "fit-gr-irl/run"),
         rounds=ROUNDS,
         questions=QUESTIONS,
-        steps=STEPS // (ROUNDS + 1),
+        steps=steps // (ROUNDS + 1),
         pessimism=PESSIMISM,
         settings=settings_for(task),
         seed=seed,
