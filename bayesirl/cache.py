@@ -12,8 +12,6 @@ import platformdirs
 VARIABLE = "BAYESIRL_CACHE"
 # Beyond this many bytes, the oldest entries are dropped.
 MOST_BYTES = 500_000_000
-# What compiles in fewer seconds is not worth a file.
-LEAST_SECONDS = 0.04
 
 
 def jax_options() -> dict[str, Any]:
@@ -29,7 +27,7 @@ def jax_options() -> dict[str, Any]:
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     return {
         "jax_compilation_cache_dir": str(folder),
-        "jax_persistent_cache_min_compile_time_secs": LEAST_SECONDS,
+        "jax_persistent_cache_min_compile_time_secs": 0,
     }
 
 

@@ -6,19 +6,16 @@ There are 10 pairs for each of up to 5,000 destinations.
 import sys
 import time
 
-import jax
 import numpy as np
 from scipy.sparse import csgraph
 
 import bayesirl as bi
 from bayesirl.planning.soft import SoftValues
 
-jax.config.update("jax_enable_x64", True)
-
 
 def seconds(function, *args, **options):
     began = time.perf_counter()
-    jax.block_until_ready(function(*args, **options))
+    function(*args, **options)
     return time.perf_counter() - began
 
 
@@ -28,10 +25,11 @@ def compare(network, rng):
     part = csgraph.connected_components(graph, connection="strong")[1]
     joined = np.flatnonzero(part == np.bincount(part).argmax())
     ends = rng.permutation(joined)[:5000]
-    values = SoftValues(
-        network, [np.stack([rng.choice(joined, 10 * len(ends)), ends.repeat(10)])], True
-    )
-    ours = jax.jit(jax.value_and_grad(lambda w: values(w)[0].sum()))
+    values = SoftValues(network, [np.stack([rng.choice(joined, 10 * len(ends)), ends.repeat(10)])])
+
+    def ours(log_weight):
+        return values.pair_gradient(log_weight, np.ones_like(values(log_weight)))
+
     ours(-costs[None])
     # In turns, so that both meet the same state of the machine, and at a new point each time.
     times = [

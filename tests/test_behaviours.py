@@ -19,7 +19,8 @@ from bayesirl.inference import jacobian
 from bayesirl.inference.information import curvature_at
 from bayesirl.inference.target import Call, Target
 from bayesirl.models import Behaviour, Behaviours, mixture
-from bayesirl.models.behaviour_paths import log_weights, new_trips
+from bayesirl.models.behaviour_paths import log_weights
+from bayesirl.models.behaviours import new_trips
 from bayesirl.models.path_information import _slopes
 from bayesirl.models.path_likelihood import LAPSES
 from bayesirl.planning.gap_weights import gap_chance

@@ -1,5 +1,7 @@
 """Entries of (I − M)⁻¹, against enumeration, a dense inverse and a closed form."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +14,8 @@ from scipy import stats
 
 import bayesirl as bi
 from bayesirl.envs import make_city
+from bayesirl.kernels import bridge
+from bayesirl.models import plain_paths
 from bayesirl.planning.factors import draw_paths
 from bayesirl.planning.soft import SoftValues
 
@@ -27,6 +31,15 @@ def inverse(network, log_weight):
     return np.linalg.inv(np.eye(len(m)) - m)
 
 
+def in_jax(network, pairs, compiled):
+    """The entries for one behaviour, as a function that JAX can differentiate."""
+    values = SoftValues(network, [pairs])
+    if not compiled:
+        return lambda w: plain_paths.entries(values, w)
+    on_host = lambda w, keep: np.stack(values(w))  # noqa: E731
+    return partial(bridge.differentiable, on_host, values.pair_gradient, (1, pairs.shape[1]))
+
+
 def weights_of(network, trips, log_weight):
     return np.array([log_weight[network.find_turns(p[:-1], p[1:])].sum() for p in trips])
 
@@ -37,7 +50,7 @@ def test_an_entry_is_the_sum_over_every_path(compiled):
     paths = all_paths(CYCLES, 0, 6, 19)
     each = np.exp(weights_of(CYCLES, paths, log_weight))
     uses = [np.bincount(CYCLES.find_turns(p[:-1], p[1:]), minlength=CYCLES.n_turns) for p in paths]
-    values = SoftValues(CYCLES, [np.array([[0], [6]])], compiled)
+    values = in_jax(CYCLES, np.array([[0], [6]]), compiled)
     value, slope = jax.jit(jax.value_and_grad(lambda w: values(w[None])[0][0]))(log_weight)
     assert value == pytest.approx(np.log(each.sum()), abs=1e-9)
     np.testing.assert_allclose(slope, each @ uses / each.sum(), atol=1e-8)
@@ -52,7 +65,7 @@ def test_any_network_matches_a_dense_inverse(seed, behaviours, large):
     log_weight = -np.log(exits) - rng.uniform(0.01, 2, (behaviours, network.n_turns))
     dense = [inverse(network, row) for row in log_weight]
     pairs = [rng.permutation(np.argwhere(z > 1e-9))[:60].T for z in dense]
-    values = SoftValues(network, pairs, compiled=True)
+    values = SoftValues(network, pairs)
     found = values.distinct(log_weight)
     flow = rng.normal(size=len(found))
     slopes = values.gradient(log_weight, flow)
@@ -70,7 +83,7 @@ def test_a_trip_of_2000_links_does_not_underflow(compiled):
     size, cost = 2000, 3.0
     node = np.arange(size).repeat(2)
     network = bi.read_network(pd.DataFrame({"link": range(2 * size), "u": node, "v": node + 1}))
-    values = SoftValues(network, [np.array([[0, 0], [2 * size - 1, 4]])], compiled)
+    values = in_jax(network, np.array([[0, 0], [2 * size - 1, 4]]), compiled)
     log_weight = jnp.full((1, network.n_turns), -cost)
     turns = np.array([size - 1, 2])
     np.testing.assert_allclose(values(log_weight)[0], (turns - 1) * np.log(2) - cost * turns)
@@ -85,7 +98,7 @@ def test_a_trip_of_2000_links_does_not_underflow(compiled):
 @BOTH
 def test_it_can_be_mapped_and_run_in_float32(compiled):
     weights = -1.5 - np.random.default_rng(1).random((3, 1, CYCLES.n_turns))
-    values = SoftValues(CYCLES, [np.array([[0, 1], [6, 1]])], compiled)
+    values = in_jax(CYCLES, np.array([[0, 1], [6, 1]]), compiled)
     with jax.enable_x64(False):
         both = jax.jit(jax.vmap(jax.value_and_grad(lambda w: values(w)[0].sum())))
         found, slopes = both(weights.astype(np.float32))
@@ -95,7 +108,7 @@ def test_it_can_be_mapped_and_run_in_float32(compiled):
 
 
 def test_a_sum_that_diverges_is_not_a_number():
-    values = SoftValues(CYCLES, [np.array([[0], [6]])], compiled=True)
+    values = SoftValues(CYCLES, [np.array([[0], [6]])])
     assert np.isnan(values.distinct(np.full((1, CYCLES.n_turns), 0.1))).all()
 
 

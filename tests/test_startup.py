@@ -59,7 +59,6 @@ def fit(y=Y):
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv(cache.VARIABLE, str(tmp_path))
-    monkeypatch.setattr(cache, "LEAST_SECONDS", 0)
     return tmp_path / f"compiled-{os.getuid()}"
 
 

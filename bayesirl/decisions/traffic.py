@@ -60,7 +60,7 @@ class Flows:
         self.network, self.demand = network, demand
         self._strays = np.array([one.strays for one in behaviours])
         self._rows = np.array([one.costs for one in behaviours])[~self._strays]
-        self._values = SoftValues(network, [demand.ends] * len(np.unique(self._rows)), True)
+        self._values = SoftValues(network, [demand.ends] * len(np.unique(self._rows)))
         self._share = np.mean([np.exp(shares[self._strays]).sum() for _, shares in sample])
         self._strayed, self._straying = np.zeros(len(demand.trips)), np.zeros(network.n_links)
         if self._strays.any():

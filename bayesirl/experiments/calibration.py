@@ -19,8 +19,8 @@ from bayesirl.fitting.fit_trips import fit_routes
 from bayesirl.inference.calibration import Calibration, calibrate
 from bayesirl.inference.strategy import Method
 from bayesirl.models.batches import Arranger
-from bayesirl.models.behaviour_paths import log_weights, new_trips
-from bayesirl.models.behaviours import DIRECT
+from bayesirl.models.behaviour_paths import log_weights
+from bayesirl.models.behaviours import DIRECT, new_trips
 from bayesirl.models.demonstrations import rbirl
 from bayesirl.models.preferences import Items, last_layer
 from bayesirl.models.reliability import ANOMALOUS

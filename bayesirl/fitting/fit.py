@@ -3,7 +3,7 @@
 import inspect
 import math
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Literal
 
 from bayesirl.compiling import tracing
@@ -67,14 +67,18 @@ def fit_call(
     coords: Mapping[str, Sequence[Any]] | None = None,
     settings: dict[str, Any] | None = None,
     check: Callable[[Target], None] | None = None,
+    model_key: Hashable = None,
 ) -> Any:
-    """`fit`, with `settings` to record, and a `check` of the model before the search begins."""
+    """`fit`, with `settings` to record, and a `check` of the model before the search begins.
+
+    `model_key` is as for `Target.of`.
+    """
     function = getattr(call.model, "func", call.model)
     name = getattr(function, "__name__", type(function).__name__)
     settings = settings or {"model": f"{name}()", "function": name}
     settings["asked"] = {"inference": method.inference}
     with tracing(own=not method.familiar):
-        target = Target.of(call)
+        target = Target.of(call, model_key)
         if check:
             check(target)
         labels = results.coordinates(target, coords or {})

@@ -1,8 +1,10 @@
 """Fit the built-in models to trips."""
 
+import hashlib
 import logging
+import pickle
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import chain
@@ -31,7 +33,7 @@ from bayesirl.forking import exclusive
 from bayesirl.inference.paper.em import EM
 from bayesirl.inference.paper.search import EMSearch
 from bayesirl.inference.strategy import Method
-from bayesirl.inference.target import Call, Target
+from bayesirl.inference.target import MOST_KEPT, Call, Target
 from bayesirl.models.demonstrations import Beta
 from bayesirl.models.rewards import (
     BUILT_IN,
@@ -43,7 +45,7 @@ from bayesirl.models.rewards import (
     default_rewards,
 )
 from bayesirl.planning.problem import Per, Problem
-from bayesirl.runs import trip_model
+from bayesirl.runs import storage, trip_model
 from bayesirl.runs.route_run import RouteRun
 from bayesirl.runs.trip_runs import MDPRun
 
@@ -252,13 +254,23 @@ def _fit(
         settings = options.settings(rewards)
         model = trip_model.configured(model, rewards, options.beta, settings["learns_scale"])
         method = method_for(settings, options.inference, options.draws, options.seed)
-    call = Call(model, (problem, problem.actions), traced=True)
-    run = fit_call(call, method, settings=settings, check=partial(_check, problem))
+    call, key = Call(model, (problem, problem.actions), traced=True), _model_key(problem, settings)
+    run = fit_call(call, method, settings=settings, check=partial(_check, problem), model_key=key)
     if options.by:  # A model of the user's has no other settings.
         run.info["settings"]["by"] = options.by
     if isinstance(method.search, EMSearch):
         run.tree["em"] = _history(method.search.history, problem)
     return run
+
+
+def _model_key(problem: Problem, settings: dict[str, Any] | None) -> Hashable:
+    """The trips are laid out within compiled code, so only equal ones can share it."""
+    if not settings or settings["em"] or trip_model.rebuilt({"settings": settings}) is None:
+        return None
+    if problem.cluster or len(problem.actions) > MOST_KEPT:
+        return None
+    content = pickle.dumps(storage.to_tables(problem.data))
+    return repr(settings), problem.per, hashlib.sha256(content).digest()
 
 
 def _check(problem: Problem, target: Target) -> None:

@@ -1,7 +1,9 @@
 """From a posterior to the kind of run that suits its model."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import jax
@@ -16,10 +18,12 @@ from bayesirl.errors import InputError
 from bayesirl.inference.draws import over_draws
 from bayesirl.inference.posterior import Posterior
 from bayesirl.inference.target import Target
-from bayesirl.models.behaviours import Behaviours, chance_name
+from bayesirl.models.behaviour_paths import log_weights
+from bayesirl.models.behaviours import Behaviours
 from bayesirl.models.choices import Choices, Scores
 from bayesirl.models.own_prior import shown_names
 from bayesirl.models.pace import Pace, delays
+from bayesirl.models.path_likelihood import Behaviour, chance_name
 from bayesirl.planning.problem import Problem
 from bayesirl.runs import mixture_scoring, scoring, storage
 from bayesirl.runs.mixture_run import MixtureRun
@@ -84,7 +88,8 @@ def run_of(
     target = posterior.target
     if problem and isinstance(problem.env, RoadNetwork):
         target.sites.dims["cost"] = ["link"]
-    tree = posterior_tree(posterior, coords, seed, shown_names(target.sites.shapes))
+    shown, is_own = shown_names(target.sites.shapes), "function" in settings
+    tree = posterior_tree(posterior, coords, seed, shown, exact=is_own)
     scales = {name: v for name, v in target.params.items() if isinstance(v, np.ndarray | Array)}
     info: dict[str, Any] = {
         "settings": settings,
@@ -106,48 +111,63 @@ def run_of(
     return ModelRun.create(tree, tables, posterior, kind="model", **info)
 
 
+@cache
+def _kept_moves(model: str) -> Callable[[Target, Array], dict[str, Array]]:
+    def kept(target: Target, z: Array) -> dict[str, Array]:
+        ((choices, _, _),) = target.observations(z).values()
+        return scoring.kept(choices, model)
+
+    return kept
+
+
+def _scores(target: Target, z: Array) -> Scores:
+    ((choices, actions, _),) = target.observations(z).values()
+    return choices.scores(actions)
+
+
 def _trip_run(
     posterior: Posterior, problem: Problem, tree: xr.DataTree, info: dict[str, Any]
 ) -> Run | None:
     target, settings, z = posterior.target, info["settings"], posterior.thinned(SCORING_DRAWS)
-    ((site, kind),) = target.sites.kinds.items()
+    (kind,) = target.sites.kinds.values()
     settings |= {"per": problem.per, "eta": settings.get("eta", 1.0)}
     settings["policy"] = None if kind.policy is Choices.policy else kind.__name__  # type: ignore[attr-defined]
 
-    def kept(target: Target, z: Array) -> dict[str, Array]:
-        return scoring.kept(target.observations(z)[site].distribution, settings["model"])
-
-    def scores(target: Target, z: Array) -> Scores:
-        choices, actions, _ = target.observations(z)[site]
-        return choices.scores(actions)
-
-    tree["moves"] = moves = scoring.kept_group(
-        over_draws(target.jit(kept, target.small), z, "rewards")
-    )
+    draws = over_draws(target.jit(_kept_moves(settings["model"]), target.small), z, "rewards")
+    tree["moves"] = moves = scoring.kept_group(draws)
     if settings["model"] in ("birl", *scoring.PRIORS):
         table = Scorer(moves, settings["model"], settings["eta"]).score(problem)
     elif "prior" in moves and moves["prior"].isnull().any():
         del tree["moves"]  # An α over 1 is no reliability.
         return None
     else:
-        table = scoring.mean_scores(problem, map(target.jit(scores), z), len(z))
+        table = scoring.mean_scores(problem, map(target.jit(_scores), z), len(z))
     run = RouteRun if isinstance(problem.env, RoadNetwork) else MDPRun
     return _created(run, posterior, problem, tree, table.drop(columns="log_prob"), info)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Named:
+    """Passes through compiled code untouched."""
+
+    behaviours: tuple[Behaviour, ...]
+
+
+def _kept_costs(target: Target, z: Array) -> tuple[_Named, dict[str, Array]]:
+    """One draw. `reward` is what routes are planned on: the likeliest path has the most."""
+    ((paths, _, _),) = target.observations(z).values()
+    reward = log_weights(paths.problem.env, paths.costs[0])
+    kept = {"reward": reward, "cost": paths.costs, "log_share": paths.log_share}
+    return _Named(paths.behaviours), kept | ({"shift": paths.shift} if len(paths.shift) else {})
 
 
 def _mixture_run(
     posterior: Posterior, problem: Problem, tree: xr.DataTree, info: dict[str, Any]
 ) -> Run:
     target, z, trips = posterior.target, posterior.thinned(SCORING_DRAWS), problem.records.trips
-    (site,) = target.sites.observed
-    behaviours: list[Any] = []
-
-    def kept(target: Target, z: Array) -> dict[str, Array]:
-        paths = target.observations(z)[site].distribution
-        behaviours[:] = paths.behaviours
-        return mixture_scoring.kept(paths)
-
-    draws = over_draws(target.jit(kept, target.small), z, "costs")
+    named, draws = over_draws(target.jit(_kept_costs, target.small), z, "costs")
+    behaviours = named.behaviours
     tree["moves"] = mixture_scoring.kept_group(draws)
     # The tree has these for every draw, from its log-likelihood. They are too many to keep.
     names, found = [chance_name(one.name) for one in behaviours], tree["posterior"].to_dataset()
@@ -161,8 +181,8 @@ def _mixture_run(
     pace = Pace.learned(delay, mixture_scoring.log_odds(chances))
     info["settings"] |= {"per": "trip", "eta": 1.0}
     info |= {"behaviours": [one._asdict() for one in behaviours], "pace": pace._asdict()}
-    scorer = mixture_scoring.MixtureScorer(tree["moves"].to_dataset(), tuple(behaviours))
-    table = mixture_scoring.trip_table(problem, chances, scorer, pace, delay)
+    scorer = mixture_scoring.MixtureScorer(tree["moves"].to_dataset(), behaviours)
+    table = mixture_scoring.trip_table(trips, chances, scorer, pace, delay)
     return _created(MixtureRun, posterior, problem, tree, table, info)
 
 
@@ -186,16 +206,12 @@ def _created(
 
 
 def _sources(posterior: Posterior, coords: Coords) -> dict[str, pd.DataFrame]:
-    target, dims = posterior.target, {}
+    target, dims = posterior.target, posterior.target.sites.source_dims
     if not any(hasattr(kind, "sources") for kind in target.sites.kinds.values()):
         return {}
 
     def sources(target: Target, z: Array) -> dict[str, dict[str, Array]]:
-        found = target.observations(z)
-        dims.update(
-            {site: getattr(one.distribution, "source_dim", "") for site, one in found.items()}
-        )
-        return {site: one.sources() for site, one in found.items()}
+        return {site: one.sources() for site, one in target.observations(z).items()}
 
     draws = over_draws(target.jit(sources), posterior.thinned(SCORING_DRAWS), "reliability")
     tables = {
@@ -204,7 +220,7 @@ def _sources(posterior: Posterior, coords: Coords) -> dict[str, pd.DataFrame]:
         if own
     }
     return {
-        site: table.set_axis(pd.Index(coords.get(dims[site], table.index), name=dims[site]))
+        site: table.set_axis(pd.Index(coords.get(dim := dims.get(site, ""), table.index), name=dim))
         for site, table in tables.items()
     }
 

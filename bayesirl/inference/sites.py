@@ -1,9 +1,10 @@
 """What one trace shows of a model, and what a fit cannot honour in it."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -33,7 +34,8 @@ class Sites:
             is Gaussian around zero, so that MacKay's rule can set it.
         constraints: Of each param.
         positions: Where each latent site is in the unconstrained vector.
-        unravel: From that vector to the sites.
+        free_shapes: The shape of each there.
+        term_dims, source_dims: The `term_dim` and `source_dim` of observed sites that have them.
     """
 
     observed: list[str] = field(default_factory=list)
@@ -48,7 +50,20 @@ class Sites:
     scale_of: dict[str, str] = field(default_factory=dict)
     constraints: dict[str, Any] = field(default_factory=dict)
     positions: dict[str, np.ndarray] = field(default_factory=dict)
-    unravel: Callable[[Array], dict[str, Array]] = field(init=False)
+    free_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    term_dims: dict[str, str] = field(default_factory=dict)
+    source_dims: dict[str, str] = field(default_factory=dict)
+
+    def lay_out(self, shapes: dict[str, tuple[int, ...]]) -> None:
+        ends = np.cumsum([*map(math.prod, shapes.values())])
+        self.positions = dict(zip(shapes, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
+        self.free_shapes = shapes
+
+    def unravel(self, z: Array) -> dict[str, Array]:
+        """From the unconstrained vector to the sites."""
+        parts = jax.lax.split(jnp.asarray(z), [*map(len, self.positions.values())])
+        each = zip(self.free_shapes.items(), parts, strict=True)
+        return {name: part.reshape(shape) for (name, shape), part in each}
 
     @property
     def smooth(self) -> bool:
@@ -68,6 +83,9 @@ class Sites:
                 return
             self.observed.append(name)
             self.kinds[name], self.dims[name] = type(site["fn"]), _dims(site)
+            for own, dims in ("term_dim", self.term_dims), ("source_dim", self.source_dims):
+                if dim := getattr(site["fn"], own, None):
+                    dims[name] = dim
             if hasattr(site["fn"], "information") and site["scale"] is None:
                 self.informed.append(name)
         elif site["type"] in ("sample", "deterministic"):

@@ -1,8 +1,9 @@
 """A NumPyro model with its data, as pure functions of one unconstrained vector."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
+from numbers import Number
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer import init_to_mean, init_to_sample
-from numpyro.infer.util import constrain_fn, potential_energy
+from numpyro.infer.util import potential_energy
 from numpyro.primitives import Messenger
 
 from bayesirl.compiling import brief_jit
@@ -22,6 +23,8 @@ from bayesirl.inference.sites import Guard, Sites, unconstrained
 
 # Parameters and observations.
 SMALL = 500, 5000
+# Compiled code holds on to its first arguments, so it is kept for few models, and few numbers each.
+KEPT_MODELS, MOST_KEPT = 8, 1_000_000
 
 
 class Call(NamedTuple):
@@ -74,24 +77,24 @@ class Target:
     _compiled: dict[Any, Callable[..., Any]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, call: Call) -> "Target":
-        sites = Sites()
+    def of(cls, call: Call, model_key: Hashable = None) -> "Target":
+        """Calls with one `model_key` share compiled code, if their arrays have the same shapes.
 
-        def at_prior_mean(target: Target) -> tuple[dict[str, Array], dict[str, Any]]:
-            trace = target.trace_from(0, init_to_mean)
-            for name, site in trace.items():
-                sites.note(name, site)
-            return unconstrained(trace), {name: trace[name]["value"] for name in sites.constraints}
-
-        blank = cls(call, sites, Inputs({}, _arrays(call), {}, {}), np.empty(0))
-        values, params = jax.tree.map(_finite, blank.jit(at_prior_mean, brief=True)())
+        The key must stand for the model and for every argument that is not an array or a number.
+        """
+        blank = cls(call, Sites(), Inputs({}, _arrays(call), {}, {}), np.empty(0))
+        if model_key is not None and sum(x.size for x in blank.inputs.arrays.values()) < MOST_KEPT:
+            sites, compiled = _shared((model_key, *_signature(call.args)))
+            blank = replace(blank, sites=sites, _compiled=compiled)
+        sites = blank.sites
+        values, params = jax.tree.map(_finite, blank.jit(_at_prior_mean, brief=True)())
         if not sum(value.size for value in values.values()):
             fixed = f", only the params {[*params]}" if params else ""
             raise InputError(f"the model has no `numpyro.sample` site to infer{fixed}")
-        flat, sites.unravel = ravel_pytree(values)
-        ends = np.cumsum([value.size for value in values.values()])
-        sites.positions = dict(zip(values, np.split(np.arange(len(flat)), ends[:-1]), strict=True))
-        return cls(call, sites, blank.inputs._replace(params=params), np.asarray(flat))
+        if not sites.positions:
+            sites.lay_out({name: value.shape for name, value in values.items()})
+        start = np.concatenate([value.ravel() for value in values.values()])
+        return replace(blank, start=start).with_params(params)
 
     @property
     def size(self) -> int:
@@ -167,10 +170,13 @@ class Target:
 
     def values(self, z: Array) -> dict[str, Array]:
         """Of every latent and deterministic site."""
-        return constrain_fn(self.model, (), {}, self.sites.unravel(z), return_deterministic=True)
+        return self.evaluate(z)[0]
 
     def observations(self, z: Array) -> dict[str, Observation]:
-        """As `observations_at` its `values`, in one trace of the model and not two."""
+        return self.evaluate(z)[1]
+
+    def evaluate(self, z: Array) -> tuple[dict[str, Array], dict[str, Observation]]:
+        """The `values` and the `observations`, from one trace of the model."""
         free = self.sites.unravel(z)
 
         def constrained(site: dict[str, Any]) -> Array | None:
@@ -178,7 +184,8 @@ class Target:
             return biject_to(site["fn"].support)(free[site["name"]]) if is_latent else None
 
         model = handlers.substitute(self.model, substitute_fn=constrained)
-        return self._observed_in(handlers.trace(model).get_trace())
+        trace = handlers.trace(model).get_trace()
+        return {name: trace[name]["value"] for name in self.sites.shapes}, self._observed_in(trace)
 
     def observations_at(self, values: Mapping[str, Array]) -> dict[str, Observation]:
         return self._observed_in(self.trace_at(values))
@@ -205,6 +212,24 @@ class Target:
     def prior_times(self, z: np.ndarray, vector: np.ndarray) -> np.ndarray:
         """The prior's curvature times a vector."""
         return np.asarray(self.jit(_prior_times, self.small)(z, vector))
+
+
+@lru_cache(KEPT_MODELS)
+def _shared(key: Hashable) -> tuple[Sites, dict[Any, Callable[..., Any]]]:
+    return Sites(), {}
+
+
+def _signature(args: Any) -> tuple[Hashable, ...]:
+    leaves, structure = jax.tree.flatten(args)
+    arrays = [(x.shape, x.dtype) if isinstance(x, np.ndarray | Array) else None for x in leaves]
+    return structure, *arrays, *(x for x in leaves if isinstance(x, Number))
+
+
+def _at_prior_mean(target: Target) -> tuple[dict[str, Array], dict[str, Any]]:
+    trace, sites = target.trace_from(0, init_to_mean), target.sites
+    for name, site in () if sites.shapes else trace.items():
+        sites.note(name, site)
+    return unconstrained(trace), {name: trace[name]["value"] for name in sites.constraints}
 
 
 def _value_and_grad(target: Target, z: Array) -> tuple[Array, Array]:

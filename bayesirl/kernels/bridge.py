@@ -34,21 +34,24 @@ def call(
 
 
 def differentiable(
-    fill: Callable[..., None],
-    fill_gradient: Callable[..., None],
-    outputs: Sequence[jax.ShapeDtypeStruct],
+    function: Callable[..., np.ndarray],
+    gradient: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    shape: tuple[int, ...],
     x: jax.Array,
-) -> list[jax.Array]:
-    """`call(fill, outputs, x)`, whose gradient is from `fill_gradient(out, x, *cotangents)`."""
+) -> jax.Array:
+    """`function(x, keep)` in NumPy, where `keep` says whether `gradient(x, flow)` follows."""
 
-    def forward(x: jax.Array) -> tuple[list[jax.Array], jax.Array]:
-        found = call(fill, outputs, x)
-        # The gradient reuses what `fill` has worked out, and so must wait for it.
+    def on_host(method: Callable[..., Any], shape: tuple[int, ...], *inputs: Any) -> jax.Array:
+        def fill(out: np.ndarray, *arrays: np.ndarray) -> None:
+            out[...] = method(*arrays)
+
+        return call(fill, [jax.ShapeDtypeStruct(shape, inputs[0].dtype)], *inputs)[0]
+
+    def forward(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        found = on_host(lambda x: function(x, True), shape, x)
+        # The gradient reuses what the function has worked out, and so must wait for it.
         return found, jax.lax.optimization_barrier((x, found))[0]
 
-    def backward(x: jax.Array, cotangents: list[jax.Array]) -> tuple[jax.Array, ...]:
-        return tuple(call(fill_gradient, [jax.ShapeDtypeStruct(x.shape, x.dtype)], x, *cotangents))
-
-    function = jax.custom_vjp(lambda x: call(fill, outputs, x))
-    function.defvjp(forward, backward)
-    return function(x)
+    wrapped = jax.custom_vjp(lambda x: on_host(lambda x: function(x, False), shape, x))
+    wrapped.defvjp(forward, lambda x, flow: (on_host(gradient, x.shape, x, flow),))
+    return wrapped(x)

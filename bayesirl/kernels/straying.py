@@ -57,7 +57,7 @@ def log_probs(
         _lay_out(paths, begin, end, weight, z, sheet)
         _chances(paths, end - begin, sheet, chance, sums)
         for way in range(len(where)):
-            where[way, begin:end] = chance[way, : end - begin]
+            _copy(chance[way, : end - begin], where[way, begin:end])
         for behaviour, row in enumerate(paths.row):
             sums[behaviour] += sheet[RUNNING + row, end - begin - 1] - z[paths.ends[trip, row]]
         out[:, trip] = sums
@@ -65,17 +65,26 @@ def log_probs(
 
 @kernel()
 def flows(
-    start: int, stop: int, paths: Paths, weight: ndarray, z: ndarray, flow: ndarray
+    start: int,
+    stop: int,
+    paths: Paths,
+    shape: tuple[int, int],
+    entries: int,
+    where: ndarray,
+    flow: ndarray,
 ) -> tuple[ndarray, ndarray]:
-    """The gradients in `weight` and `z`, from the `flow` [behaviours, trips] into `log_probs`."""
-    sheet, chance, sums = _scratch(paths, weight)
-    back, weight_flow, z_flow = np.zeros_like(sheet), np.zeros_like(weight), np.zeros_like(z)
-    rows, width = weight.shape[1], sheet.shape[1]
+    """The gradients in `weight` and `z`, from the `flow` [behaviours, trips] into `log_probs`.
+
+    `shape` and `entries` are their sizes, and `where` is as `log_probs` filled it.
+    """
+    weight_flow, z_flow = np.zeros(shape), np.zeros(entries)
+    back, chance, _ = _scratch(paths, weight_flow)
+    rows, width = shape[1], back.shape[1]
     for trip in range(start, stop):
         begin, end = paths.first[trip], paths.first[trip + 1]
-        _lay_out(paths, begin, end, weight, z, sheet)
-        _chances(paths, end - begin, sheet, chance, sums)
         for way in range(len(paths.ways)):
+            _copy(where[way, begin:end], chance[way])
+            store(chance, way * width + end - begin, splat(0.0))
             for at in range(0, end - begin, LANES):
                 each = load(chance, way * width + at) * flow[paths.ways[way, 0], trip]
                 for i in range(paths.cells.shape[1]):
@@ -107,14 +116,19 @@ def _scratch(paths: Paths, weight: ndarray) -> Any:
     return sheet, np.zeros((len(paths.ways), width)), np.zeros(len(paths.row))
 
 
+@kernel(inline=True, allocates=False)
+def _copy(source: ndarray, target: ndarray) -> None:
+    """To the start of the target. Assigning to a slice is several times as slow."""
+    for at in range(np.uint64(len(source))):
+        target[at] = source[at]
+
+
 @kernel(inline=True)
 def _lay_out(paths: Paths, begin: int, end: int, weight: ndarray, z: ndarray, out: ndarray) -> None:
     size, rows = np.uint64(end - begin), weight.shape[1]
     turn, entry = paths.turn[begin:end], paths.entry[begin:end]
     for row in range(RUNNING):
-        line, given = out[row], paths.constants[row, begin:end]
-        for at in range(size):
-            line[at] = given[at]
+        _copy(paths.constants[row, begin:end], out[row])
     for row in range(rows):
         running, line = 0.0, out[RUNNING + row]
         for at in range(size):

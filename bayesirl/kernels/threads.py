@@ -1,10 +1,11 @@
 """Running kernels on every core."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 
@@ -31,3 +32,18 @@ def in_parts(kernel: Callable[..., Any], cuts: Sequence[int], *args: Any) -> lis
     # Taking back the parts that have not begun keeps parallel chains from waiting on the pool.
     mine = {i: kernel(*parts[i + 1]) for i in reversed(range(len(futures))) if futures[i].cancel()}
     return results + [mine[i] if i in mine else job.result() for i, job in enumerate(futures)]
+
+
+def overlapped(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """`map`, with two calls under way at once. Each keeps the cores busy while the other cannot.
+
+    The first call runs alone, so that it can lay out whatever the rest share.
+    """
+    items, waiting = iter(items), deque[Future[Any]]()
+    yield from map(function, islice(items, 1))
+    with ThreadPoolExecutor(min(cores(), 2)) as pool:
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > 2:
+                yield waiting.popleft().result()
+        yield from (job.result() for job in waiting)

@@ -1,54 +1,54 @@
-"""The weights of turns under a mixture of behaviours, and new trips drawn by them."""
+"""The weights of turns under a mixture of behaviours, and new trips drawn by them.
+
+The weights are worked by NumPy or by JAX, whichever the costs are an array of.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from bayesirl.models.path_likelihood import LAPSES, ONSET, Behaviour, shifted_rows
 from bayesirl.planning.factors import draw_paths
-from bayesirl.planning.problem import Problem
-from bayesirl.planning.walks import cut_at
 
 # The weights out of a link, whose sum is r, are divided by (1 + r^KNEE)^(1/KNEE) and by a hair
 # more, so that no cycle is free and Z is always finite. It changes little while r is under 0.7.
 KNEE, HAIR = 8, 1e-3
 
 
-def log_weights(network: Any, costs: Array) -> Array:
-    """log M [rows, turns]."""
+def log_weights(network: Any, costs: Any) -> Any:
+    """log M [..., turns]."""
+    xp, costs = costs.__array_namespace__(), costs.clip(-30)
+    total = _link_totals(network, xp.exp(-costs))
+    return -costs - (xp.log1p(total**KNEE) / KNEE + HAIR)[..., network.from_link]
+
+
+def each_exit(network: Any, log_weight: Any) -> Any:
+    """[..., turns], the log of each one's share of the weight out of its link."""
+    xp = log_weight.__array_namespace__()
+    return log_weight - xp.log(_link_totals(network, xp.exp(log_weight))[..., network.from_link])
+
+
+def _link_totals(network: Any, by_turn: Any) -> Any:
     link, size = network.from_link, network.n_links
-    total = jax.ops.segment_sum(jnp.exp(-costs.T.clip(-30)), link, size, indices_are_sorted=True)
-    return -costs.clip(-30) - (jnp.log1p(total**KNEE) / KNEE + HAIR)[link].T
-
-
-def each_exit(network: Any, log_weight: Array) -> Array:
-    """[turns], the log of each one's share of the weight out of its link."""
-    total = jax.ops.segment_sum(jnp.exp(log_weight), network.from_link, network.n_links, True)
-    return log_weight - jnp.log(total[network.from_link])
+    if isinstance(by_turn, np.ndarray):
+        return np.apply_along_axis(lambda row: np.bincount(link, row, size), -1, by_turn)
+    totals = by_turn.__array_namespace__().zeros((size, *by_turn.T.shape[1:]), by_turn.dtype)
+    return totals.at[link].add(by_turn.T, indices_are_sorted=True).T
 
 
 def tables_of(
-    network: Any,
-    behaviours: tuple[Behaviour, ...],
-    costs: Array,
-    shift: Array,
-    groups: Sequence[int],
-) -> Array:
+    network: Any, behaviours: tuple[Behaviour, ...], costs: Any, shift: Any, groups: Sequence[int]
+) -> Any:
     """[groups, rows + lapses, turns], a table for `PathLikelihood` for each of these codes."""
-
-    def table(costs: Array) -> Array:
-        weights = log_weights(network, costs)
-        lapses = (one.lapse for one in behaviours if one.lapse is not None)
-        return jnp.vstack([weights, *(each_exit(network, weights[row]) for row in lapses)])
-
-    if not len(shift):
-        return jnp.stack([table(costs)] * len(groups))
-    shift = jnp.pad(shift, ((0, 1), (0, 0)))[np.array(groups), None]
-    return jax.lax.map(table, costs + shifted_rows(behaviours, len(costs))[:, None] * shift)
+    xp, costs = costs.__array_namespace__(), costs[None]
+    if len(shift):
+        shift = xp.pad(shift, ((0, 1), (0, 0)))[np.array(groups), None]
+        costs = costs + shifted_rows(behaviours, costs.shape[1])[:, None] * shift
+    weights = log_weights(network, costs)
+    lapsing = (weights[:, one.lapse, None] for one in behaviours if one.lapse is not None)
+    tables = xp.concatenate([weights, *(each_exit(network, row) for row in lapsing)], 1)
+    return tables if len(shift) else xp.concatenate([tables] * len(groups))
 
 
 def draw_trips(
@@ -76,35 +76,6 @@ def draw_trips(
             found[trip] = turns
         left = left[[turns is None for turns in drawn]]
     return found, which
-
-
-def new_trips(
-    problem: Problem,
-    behaviours: tuple[Behaviour, ...],
-    log_weight: np.ndarray,
-    log_share: np.ndarray,
-    seed: int,
-) -> tuple[np.ndarray, ...]:
-    """A trip between the ends of each of a problem's, as the fields of `Walks`; and its behaviour.
-
-    `log_weight` is [groups that have members, rows, turns].
-    """
-    rng, size, room = np.random.default_rng(seed), problem.n_trips, cut_at(problem)
-    network, ends = problem.records.trips.network, problem.records.ends
-    moves, which = np.full((size, room), -1, np.int32), np.zeros(size, np.int32)
-    usable = np.isfinite(log_weight).all() and np.isfinite(log_share).all()
-    for own, weight in (
-        zip(problem.records.members.values(), log_weight, strict=True) if usable else ()
-    ):
-        drawn, which[own] = draw_trips(
-            network, behaviours, weight, log_share, ends[:, own], room, rng
-        )
-        for trip, turns in zip(own, drawn, strict=True):
-            moves[trip, : len(turns) + 1] = np.append(turns, network.n_turns)[:room]
-    steps = (moves >= 0).sum(1) if usable else np.full(size, -1)
-    ended = moves.max(1) == network.n_turns
-    place = np.where(ended, ends[1], network.to_link.take(moves[:, -1], mode="clip"))
-    return moves, steps.astype(np.int32), place.astype(np.int32), ended, which
 
 
 def attempts(

@@ -14,20 +14,24 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from bayesirl.errors import InputError
-from bayesirl.models import behaviour_paths
-from bayesirl.models.behaviour_paths import tables_of
+from bayesirl.kernels import bridge
+from bayesirl.models import plain_paths
+from bayesirl.models.behaviour_paths import draw_trips, tables_of
 from bayesirl.models.path_information import information
-from bayesirl.models.path_likelihood import DIRECT, NEVER, WANDER, Behaviour
+from bayesirl.models.path_likelihood import (
+    DIRECT,
+    NEVER,
+    WANDER,
+    Behaviour,
+    chance_name,
+    chances_by_name,
+)
 from bayesirl.models.split_likelihood import SplitLikelihood
 from bayesirl.planning.problem import Problem
 from bayesirl.planning.walks import Walks, cut_at, extent
 
 # The search begins by taking trips as direct or as wandering beyond these ratios to the shortest.
 SHORT, LONG = 1.3, 3.0
-
-
-def chance_name(behaviour: str) -> str:
-    return f"p_{behaviour}"
 
 
 class Behaviours(dist.Distribution):
@@ -77,7 +81,14 @@ class Behaviours(dist.Distribution):
 
     def joint(self) -> Array:
         """[behaviours, trips], the log of each one's share times the path's probability."""
-        return self._likelihood(self.tables()) + self.log_share[:, None]
+        likelihood, tables = self._likelihood, self.tables()
+        if self.problem.compiled:
+            shape = len(self.behaviours), self.problem.n_trips
+            paths = bridge.differentiable(likelihood.log_probs, likelihood.gradient, shape, tables)
+        else:
+            parts = map(plain_paths.log_probs, likelihood.parts, tables)
+            paths = jnp.hstack([*parts])[:, np.argsort(np.concatenate(likelihood.members))]
+        return paths + self.log_share[:, None]
 
     def guided(self, amount: ArrayLike) -> Self:
         """Unguided, the search can take honest trips for wandering, and long walks for direct."""
@@ -114,10 +125,8 @@ class Behaviours(dist.Distribution):
     def pointwise(self, actions: Any, key: Array | None = None) -> tuple[Array, dict[str, Array]]:
         """Of the paths alone, so that runs with and without labels compare; and each trip's chance
         of each name of behaviour."""
-        joint, names = self.joint(), np.array([one.name for one in self.behaviours])
-        chance = jax.nn.softmax(joint + self._ruled_out, 0)
-        found = {chance_name(name): chance[names == name].sum(0) for name in names.tolist()}
-        return self._terms(actions, joint), found
+        chance = jax.nn.softmax((joint := self.joint()) + self._ruled_out, 0)
+        return self._terms(actions, joint), chances_by_name(self.behaviours, chance)
 
     def sources(self, actions: Array) -> dict[str, Array]:
         direct = self.pointwise(actions)[1].get(
@@ -133,7 +142,7 @@ class Behaviours(dist.Distribution):
         def draw(*inputs: Array) -> tuple[np.ndarray, ...]:
             weights, log_share, seed = map(np.asarray, inputs)
             arrays = weights.astype(float), log_share.astype(float), int(seed)
-            return behaviour_paths.new_trips(self.problem, self.behaviours, *arrays)[:-1]
+            return new_trips(self.problem, self.behaviours, *arrays)[:-1]
 
         weights, seed = self.tables()[:, : len(self.costs)], jax.random.bits(key, (), "u4")
         inputs = weights.astype("f4"), self.log_share.astype("f4"), seed
@@ -163,3 +172,32 @@ class Behaviours(dist.Distribution):
         weight = jnp.ones(self.problem.n_trips) if self.weight is None else self.weight
         root = partial(information, self._likelihood, len(self.shift))
         return Partial(root, self._ruled_out, self.tables(), self.log_share, weight)
+
+
+def new_trips(
+    problem: Problem,
+    behaviours: tuple[Behaviour, ...],
+    log_weight: np.ndarray,
+    log_share: np.ndarray,
+    seed: int,
+) -> tuple[np.ndarray, ...]:
+    """A trip between the ends of each of a problem's, as the fields of `Walks`; and its behaviour.
+
+    `log_weight` is [groups that have members, rows, turns].
+    """
+    rng, size, room = np.random.default_rng(seed), problem.n_trips, cut_at(problem)
+    network, ends = problem.records.trips.network, problem.records.ends
+    moves, which = np.full((size, room), -1, np.int32), np.zeros(size, np.int32)
+    usable = np.isfinite(log_weight).all() and np.isfinite(log_share).all()
+    for own, weight in (
+        zip(problem.records.members.values(), log_weight, strict=True) if usable else ()
+    ):
+        drawn, which[own] = draw_trips(
+            network, behaviours, weight, log_share, ends[:, own], room, rng
+        )
+        for trip, turns in zip(own, drawn, strict=True):
+            moves[trip, : len(turns) + 1] = np.append(turns, network.n_turns)[:room]
+    steps = (moves >= 0).sum(1) if usable else np.full(size, -1)
+    ended = moves.max(1) == network.n_turns
+    place = np.where(ended, ends[1], network.to_link.take(moves[:, -1], mode="clip"))
+    return moves, steps.astype(np.int32), place.astype(np.int32), ended, which

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, sparse, special
+from scipy import sparse, special
 from scipy.sparse.linalg import lsqr
 
 from bayesirl.data.features import link_features
@@ -46,6 +46,8 @@ class Pace(NamedTuple):
         delay, log_odds = delay[known := np.isfinite(delay)], log_odds[known].clip(-30, 30)
         if len(delay) < FEWEST or not (spread := 1.48 * np.median(abs(delay))) > 1e-3:
             return cls(1.0, 0.0, 0.0, 0.0)
+        from scipy import optimize  # It is slow to import, and scoring does not need it.
+
         slow, prior = _slowness(delay, spread), special.logit(special.expit(log_odds).mean())
 
         def loss(x: np.ndarray) -> float:

@@ -1,14 +1,10 @@
-"""The log-probability of each path under each behaviour: in plain JAX, and by the kernels."""
+"""The log-probability of each path under each behaviour, and its gradient."""
 
 from functools import cached_property, reduce
 from operator import iadd
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.nn import logsumexp
 
 from bayesirl.kernels import straying, threads
 from bayesirl.kernels.straying import RUNNING
@@ -51,6 +47,16 @@ class Behaviour(NamedTuple):
         return self.costs if self.waypoint is None else self.waypoint
 
 
+def chance_name(behaviour: str) -> str:
+    return f"p_{behaviour}"
+
+
+def chances_by_name(behaviours: tuple[Behaviour, ...], chance: Any) -> dict[str, Any]:
+    """From each trip's chance of each behaviour [behaviours, trips], to that of each name."""
+    names = np.array([one.name for one in behaviours])
+    return {chance_name(name): chance[names == name].sum(0) for name in names.tolist()}
+
+
 def shifted_rows(behaviours: tuple[Behaviour, ...], rows: int) -> np.ndarray:
     """[rows], which of them differ by group. Wandering is by habit, whatever the roads cost."""
     wandering = [one.costs if one.name == WANDER else one.lapse for one in behaviours]
@@ -75,9 +81,9 @@ class PathLikelihood:
         self.records, self.behaviours, self.rows = records, behaviours, rows
         used = ((one.setting_out, one.costs) for one in behaviours if one.strays)
         self._straying = sorted({row for pair in used for row in pair})
-        self._values = records.values([row in self._straying for row in range(rows)])
-        self._gaps = records.gap_weights(rows)
-        self._lapsing = [i for i, one in enumerate(behaviours) if one.lapse is not None]
+        self.values = records.values([row in self._straying for row in range(rows)])
+        self.gaps = records.gap_weights(rows)
+        self.lapsing = [i for i, one in enumerate(behaviours) if one.lapse is not None]
 
         network, trip, skipped = records.trips.network, records.trip, records.skipped
         self._turn = np.full(len(trip), -1, np.int32)
@@ -88,56 +94,41 @@ class PathLikelihood:
         self.onset = np.log(ONSET / (before + ONSET) / (before + ONSET + 1) / len(LAPSES))
         half = np.minimum(skipped, STANDS_FOR) / 2
         self.waypoint = np.log((1 + half + np.roll(half, -1)) / network.n_links)
-        self._refund = np.bincount(trip, records.refund)
+        self.refund = np.bincount(trip, records.refund)
+        self._kept: list[tuple[np.ndarray, np.ndarray]] = []
 
-    def plain(self, table: Array) -> Array:
-        """[behaviours, trips], in JAX alone."""
-        records, values = self.records, self._values(table[: self.rows])
-        size, trip = len(records.trips), records.trip
-        gaps = jnp.pad(self._gaps(table[: self.rows]), ((0, len(self._lapsing)), (0, 0)))
-        steps = jnp.hstack([table, gaps])[:, records.step]
-        steps = jnp.zeros((len(table), len(trip))).at[:, records.onto].set(steps)
-        running, found = _within_trips(steps, trip), []
-        for i, (_, row, waypoint, lapse) in enumerate(self.behaviours):
-            ends = values[row][:size]
-            direct = running[row, np.diff(trip, append=-1) != 0] - ends
-            if waypoint is not None:
-                # The less that a direct trip uses a link, the better that link explains a detour.
-                there = running[waypoint] - values[waypoint][size : size + len(trip)]
-                onward = ends[trip] - running[row] - values[row][-len(trip) :]
-                direct += _log_sums(there + onward + self.waypoint, trip, size)
-            elif lapse is not None:
-                idle = running[self.rows + self._lapsing.index(i)]
-                gain = idle - running[row] - values[row][-len(trip) :]
-                each = [jnp.where(self.room >= n, jnp.roll(gain, -n) - gain, NEVER) for n in LAPSES]
-                direct += _log_sums(logsumexp(jnp.stack(each), 0) + self.onset, trip, size)
-            found.append(direct)
-        return jnp.stack(found) + self._refund
-
-    def log_probs(self, table: np.ndarray, where: np.ndarray | None = None) -> np.ndarray:
-        """The same, by the kernels."""
-        out = np.empty((len(self.behaviours), len(self.records.trips)))
-        where = np.empty((0, 0)) if where is None else where
-        arguments = self._paths, self.steps(table), self._values.distinct(table[: self.rows])
-        threads.in_parts(straying.log_probs, self._cuts, *arguments, out, where)
-        return out + self._refund
+    def log_probs(self, table: np.ndarray, keep: bool = False) -> np.ndarray:
+        """[behaviours, trips]. `keep` saves work for a `gradient` at the same table."""
+        found, where = self._forward(table, keep)
+        if keep:
+            self._kept = [(table.copy(), where)]
+        return found
 
     def gradient(self, table: np.ndarray, flow: np.ndarray) -> np.ndarray:
         """Of `log_probs` times their `flow`."""
+        kept = [where for known, where in self._kept if np.array_equal(known, table)]
         weights, turns = table[: self.rows], table.shape[1]
-        arguments = self._paths, self.steps(table), self._values.distinct(weights)
-        parts = threads.in_parts(straying.flows, self._cuts, *arguments, np.ascontiguousarray(flow))
+        shape = turns + self.gaps.size, len(table)
+        where = kept[0] if kept else self._forward(table, True)[1]
+        arguments = self._paths, shape, self.values.size, where, np.ascontiguousarray(flow)
+        parts = threads.in_parts(straying.flows, self._cuts, *arguments)
         by_step, by_entry = (reduce(iadd, each) for each in zip(*parts, strict=True))
         out = by_step[:turns].T
-        out[: self.rows] += self._values.gradient(weights, by_entry)
-        out[: self.rows] += self._gaps.gradient(weights, by_step[turns:, : self.rows].T)
+        out[: self.rows] += self.values.gradient(weights, by_entry)
+        out[: self.rows] += self.gaps.gradient(weights, by_step[turns:, : self.rows].T)
         return out
 
     def with_waypoints(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`log_probs`, and [behaviours with a waypoint, visits], the chance that it is at each."""
-        ways = self._paths.ways
-        found = self.log_probs(table, where := np.empty((len(ways), len(self.records.link))))
-        return found, where[ways[:, 1] == 0]
+        found, where = self._forward(table, True)
+        return found, where[self._paths.ways[:, 1] == 0]
+
+    def _forward(self, table: np.ndarray, by_way: bool) -> tuple[np.ndarray, np.ndarray]:
+        out = np.empty((len(self.behaviours), len(self.records.trips)))
+        where = np.empty((len(self._paths.ways) * by_way, len(self.records.link)))
+        arguments = self._paths, self.steps(table), self.values.distinct(table[: self.rows])
+        threads.in_parts(straying.log_probs, self._cuts, *arguments, out, where)
+        return out + self.refund, where
 
     def steps(self, table: np.ndarray) -> np.ndarray:
         """[turns + gaps, rows of the table], the log-weight of each kind of step."""
@@ -145,18 +136,18 @@ class PathLikelihood:
         found = np.zeros((turns + self.records.gaps.shape[1], len(table)))
         found[:turns], found[turns:, : self.rows] = (
             table.T,
-            self._gaps.on_host(table[: self.rows]).T,
+            self.gaps(table[: self.rows]).T,
         )
         return found
 
     @cached_property
     def _paths(self) -> straying.Paths:
-        """`plain`, as sums of the cells of a sheet."""
-        records, places, size = self.records, self._values.places, len(self.records.trips)
+        """`plain_paths.log_probs`, as sums of the cells of a sheet."""
+        records, places, size = self.records, self.values.places, len(self.records.trips)
         entry = [np.empty((0, len(records.trip)), int)]
         for row in self._straying:
             entry += places[row][records.trip], places[row][size:].reshape(2, -1)
-        first_entry = RUNNING + self.rows + len(self._lapsing)
+        first_entry = RUNNING + self.rows + len(self.lapsing)
         ends, there, onward = (
             {row: first_entry + 3 * i + k for i, row in enumerate(self._straying)} for k in range(3)
         )
@@ -168,7 +159,7 @@ class PathLikelihood:
                 ways.append((i, 0))
                 cells.append([(straying.WAYPOINT, 0, 1), *added, *taken, (0, 0, 0)])
             elif lapse is not None:
-                idle = RUNNING + self.rows + self._lapsing.index(i)
+                idle = RUNNING + self.rows + self.lapsing.index(i)
                 gain = (idle, 1), (RUNNING + row, -1), (onward[row], -1)
                 for n in LAPSES:
                     change = [c for cell, s in gain for c in ((cell, n, s), (cell, 0, -s))]
@@ -189,14 +180,3 @@ class PathLikelihood:
     def _cuts(self) -> list[int]:
         parts = min(1 + len(self.records.trip) // VISITS_PER_PART, 4)
         return np.linspace(0, len(self.records.trips), parts + 1, dtype=int).tolist()
-
-
-def _within_trips(steps: Array, trip: np.ndarray) -> Array:
-    """Running sums [rows, visits] that begin again with each trip, whose first step is zero."""
-    totals = jax.ops.segment_sum(steps.T, trip, trip[-1] + 1).T
-    return steps.at[:, np.flatnonzero(np.diff(trip)) + 1].set(-totals[:, :-1]).cumsum(1)
-
-
-def _log_sums(terms: Array, owner: np.ndarray, size: int) -> Array:
-    most = jax.ops.segment_max(jax.lax.stop_gradient(terms), owner, size)
-    return most + jnp.log(jax.ops.segment_sum(jnp.exp(terms - most[owner]), owner, size))

@@ -1,15 +1,12 @@
 """The likelihood of paths, split by trips: by their groups, and among a cluster's workers."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from bayesirl.kernels import bridge, threads
+from bayesirl.kernels import threads
 from bayesirl.models.path_likelihood import Behaviour, PathLikelihood
 from bayesirl.planning.records import Records
 
@@ -36,13 +33,19 @@ class SplitLikelihood:
             self.rows,
         )
 
-    def __call__(self, tables: Array) -> Array:
-        """[behaviours, trips]."""
-        if not self.records.compiled:
-            found = [part.plain(table) for part, table in zip(self.parts, tables, strict=True)]
-            return jnp.hstack(found)[:, np.argsort(np.concatenate(self.members))]
-        out = jax.ShapeDtypeStruct((len(self.behaviours), len(self.records.trips)), tables.dtype)
-        return bridge.differentiable(self._fill, self._fill_gradient, [out], tables)[0]
+    def log_probs(self, tables: np.ndarray, keep: bool = False) -> np.ndarray:
+        """[behaviours, trips]. `keep` is as for `PathLikelihood`."""
+        out = np.empty((len(self.behaviours), len(self.records.trips)))
+        for _, own, found in self._each(partial(PathLikelihood.log_probs, keep=keep), tables):
+            out[:, own] = found
+        return out
+
+    def gradient(self, tables: np.ndarray, flow: np.ndarray) -> np.ndarray:
+        """Of `log_probs` times their `flow`."""
+        out = np.zeros(tables.shape)
+        for group, _, found in self._each(PathLikelihood.gradient, tables, flow):
+            out[group] += found
+        return out
 
     @cached_property
     def parts(self) -> list[PathLikelihood]:
@@ -86,12 +89,3 @@ class SplitLikelihood:
         else:
             found = threads.in_parts(lambda i, _: method(*calls[i]), range(len(calls) + 1))
         return [(g, own, one) for (_, g, own), one in zip(parts, found, strict=True)]
-
-    def _fill(self, out: np.ndarray, tables: np.ndarray) -> None:
-        for _, own, found in self._each(PathLikelihood.log_probs, tables):
-            out[:, own] = found
-
-    def _fill_gradient(self, out: np.ndarray, tables: np.ndarray, flow: np.ndarray) -> None:
-        out[:] = 0
-        for group, _, found in self._each(PathLikelihood.gradient, tables, flow):
-            out[group] += found

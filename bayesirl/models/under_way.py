@@ -52,7 +52,7 @@ class UnderWay:
         pairs = np.stack(
             [self._links.repeat(len(spaced)), np.tile(self._waypoints, len(self._links))]
         )
-        self._toward = SoftValues(network, [pairs] * len(self._setting_out), True)
+        self._toward = SoftValues(network, [pairs] * len(self._setting_out))
 
     def log_probs(self, table: np.ndarray) -> np.ndarray:
         """[behaviours, visits]. A trip that is on its destination at its last visit has ended."""
@@ -62,7 +62,7 @@ class UnderWay:
             self._first,
             len(self.records.trips),
         )
-        z = self._values.on_host(table[: self.rows])
+        z = self._values(table[: self.rows])
         there, onward = np.stack([row[size:].reshape(2, -1) for row in z], 1)
         steps = np.zeros((len(table), len(first)))
         steps[:, records.onto] = whole.steps(table)[records.step].T
@@ -86,7 +86,7 @@ class UnderWay:
         """For each row that trips set out on, the probability that the waypoint is yet to come."""
         if not self._setting_out:
             return {}
-        z, found = self._toward.on_host(table[self._setting_out]), {}
+        z, found = self._toward(table[self._setting_out]), {}
         for row, own in zip(self._setting_out, z, strict=True):
             to_go = own.reshape(len(self._links), -1)
             later, here = (

@@ -1,9 +1,7 @@
 """The weight of a gap in a trip's record: the sum over all paths across it."""
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from scipy import optimize, special
+from scipy import special
 
 from bayesirl.data.network import RoadNetwork
 from bayesirl.data.trips import Trips
@@ -25,12 +23,12 @@ def gap_chance(trips: Trips) -> np.ndarray:
     """
     size = trips.network.n_links
     x = np.column_stack([np.ones(size), np.log(trips.network.lengths + 0.1)])
-    met, missed = np.zeros((2, size), int)
-    if trips.filled is not None:
-        link, filled = np.concatenate(trips.paths)[1:], np.concatenate(trips.filled)
-        met, missed = (
-            np.bincount(link[filled[:-1] & m], minlength=size) for m in (True, filled[1:])
-        )
+    if trips.filled is None:
+        return special.expit(x @ PRIOR_MEAN).clip(*LIMITS)
+    from scipy import optimize  # It is slow to import.
+
+    link, filled = np.concatenate(trips.paths)[1:], np.concatenate(trips.filled)
+    met, missed = (np.bincount(link[filled[:-1] & m], minlength=size) for m in (True, filled[1:]))
 
     def slope(weight: np.ndarray) -> np.ndarray:
         return (missed - met * special.expit(x @ weight)) @ x - (weight - PRIOR_MEAN) / PRIOR_SD**2
@@ -44,40 +42,34 @@ class GapWeights:
     Args:
         gaps: [2, n], the links before and after each.
         rows: How many rows of log-weights it is given.
+
+    Attributes:
+        loops: The gaps from a link to itself. Z counts a path of no turns there, which is no gap.
+        missed, last: The log of the `gap_chance` where each turn leads, and where each gap ends.
     """
 
     def __init__(
-        self, network: RoadNetwork, gaps: np.ndarray, chance: np.ndarray, rows: int, compiled: bool
+        self, network: RoadNetwork, gaps: np.ndarray, chance: np.ndarray, rows: int
     ) -> None:
-        self._values = SoftValues(network, [gaps] * rows, compiled)
-        # Z counts the path of no turns from a link to itself, which crosses no gap.
-        self._loops = np.flatnonzero(gaps[0] == gaps[1])
-        self._size = gaps.shape[1]
-        self._missed, self._last = np.log(chance[network.to_link]), np.log(chance[gaps[1]])
+        self.values, self.size = SoftValues(network, [gaps] * rows), gaps.shape[1]
+        self.loops = np.flatnonzero(gaps[0] == gaps[1])
+        self.missed, self.last = np.log(chance[network.to_link]), np.log(chance[gaps[1]])
 
-    def __call__(self, log_weight: Array) -> Array:
+    def __call__(self, log_weight: np.ndarray) -> np.ndarray:
         """[rows, gaps], from the log-weights [rows, turns]."""
-        if not self._size:
-            return log_weight[:, :0]
-        z = jnp.stack(self._values(log_weight + self._missed))
-        loops = jnp.log(jnp.expm1(z[:, self._loops].clip(LEAST_LOOP)))
-        return z.at[:, self._loops].set(loops) - self._last
-
-    def on_host(self, log_weight: np.ndarray) -> np.ndarray:
-        """The same, outside JAX."""
-        if not self._size:
+        if not self.size:
             return log_weight[:, :0]
         z = self._entries(log_weight)
-        z[:, self._loops] = np.log(np.expm1(z[:, self._loops].clip(LEAST_LOOP)))
-        return z - self._last
+        z[:, self.loops] = np.log(np.expm1(z[:, self.loops].clip(LEAST_LOOP)))
+        return z - self.last
 
     def gradient(self, log_weight: np.ndarray, flow: np.ndarray) -> np.ndarray | float:
         """[rows, turns], of the weights times their `flow` [rows, gaps]."""
-        if not self._size:
+        if not self.size:
             return 0.0
-        flow, loops = flow.copy(), self._entries(log_weight)[:, self._loops]
-        flow[:, self._loops] *= (loops > LEAST_LOOP) / -np.expm1(-loops.clip(LEAST_LOOP))
-        return self._values.pair_gradient(log_weight + self._missed, flow)
+        flow, loops = flow.copy(), self._entries(log_weight)[:, self.loops]
+        flow[:, self.loops] *= (loops > LEAST_LOOP) / -np.expm1(-loops.clip(LEAST_LOOP))
+        return self.values.pair_gradient(log_weight + self.missed, flow)
 
     def _entries(self, log_weight: np.ndarray) -> np.ndarray:
-        return np.stack(self._values.on_host(log_weight + self._missed))
+        return np.stack(self.values(log_weight + self.missed))

@@ -16,8 +16,8 @@ from bayesirl.data.network import RoadNetwork
 from bayesirl.data.trips import Trips
 from bayesirl.errors import InputError, check_choice
 from bayesirl.kernels import softmax
-from bayesirl.planning.records import Records
-from bayesirl.planning.roads import RoutePlanner
+from bayesirl.planning.records import Records, check_turns
+from bayesirl.planning.route_planner import RoutePlanner
 from bayesirl.planning.tabular import TabularPlanner
 
 Per = Literal["action", "trip", "driver"]
@@ -30,7 +30,6 @@ class Problem:
     Attributes:
         data: The trips.
         env: Their road network or MDP.
-        planner: Gives Q for each distinct decision.
         actions: [steps], the column of `planner.options` that was chosen.
         trip: [steps], positions in `trip_ids`.
         trip_ids: [trips].
@@ -42,7 +41,6 @@ class Problem:
 
     data: Trips | Demonstrations
     env: RoadNetwork | TabularMDP
-    planner: RoutePlanner | TabularPlanner
     actions: np.ndarray
     trip: np.ndarray
     trip_ids: Sequence[str]
@@ -69,24 +67,25 @@ class Problem:
             raise InputError("there are no usable trips")
         compiled = jax.default_backend() == "cpu" or bool(cluster) if compiled is None else compiled
         if isinstance(trips, Demonstrations):
-            trip, states, actions = trips.steps()
-            tabular = TabularPlanner(trips.mdp, states, compiled)
-            return cls(trips, trips.mdp, tabular, actions, trip, trips.names, per, compiled)
+            trip, _, actions = trips.steps()
+            return cls(trips, trips.mdp, actions, trip, trips.names, per, compiled)
 
         network, links = trips.network, np.concatenate(trips.paths)
         sizes = np.array([len(path) for path in trips])
         trip, last = np.repeat(np.arange(len(trips)), sizes), np.cumsum(sizes) - 1
         turn = network.find_turns(links, np.roll(links, -1))
         turn[last] = network.first_turn[links[last] + 1]
-        if (turn < 0).any():
-            raise InputError(
-                f"trip {trips.ids[trip[turn.argmin()]]!r} takes a turn that is not allowed"
-            )
-        destinations, observed = links[last], trips.observed
-        links, turn, trip = links[observed], turn[observed], trip[observed]
-        planner = RoutePlanner(network, links, destinations[trip], compiled)
-        actions = (turn - network.first_turn[links]).astype(np.int32)
-        return cls(trips, network, planner, actions, trip, trips.ids, per, compiled, cluster)
+        check_turns(trips, trip, turn >= 0)
+        actions = (turn - network.first_turn[links])[trips.observed].astype(np.int32)
+        return cls(trips, network, actions, trip[trips.observed], trips.ids, per, compiled, cluster)
+
+    @cached_property
+    def planner(self) -> RoutePlanner | TabularPlanner:
+        """Gives Q for each distinct decision."""
+        if isinstance(trips := self.data, Demonstrations):
+            return TabularPlanner(trips.mdp, trips.steps()[1], self.compiled)
+        links, destinations = np.concatenate(trips.paths)[trips.observed], trips.ends[1][self.trip]
+        return RoutePlanner(trips.network, links, destinations, self.compiled)
 
     def __repr__(self) -> str:
         return f"Problem({self.n_trips} trips, {len(self.actions)} steps, per {self.per})"

@@ -11,6 +11,7 @@ import pandas as pd
 from bayesirl.cluster import Cluster
 from bayesirl.data.features import move_features
 from bayesirl.data.trips import Trips
+from bayesirl.errors import InputError
 from bayesirl.planning.gap_weights import GapWeights, gap_chance
 from bayesirl.planning.roads import length_ratio
 from bayesirl.planning.soft import SoftValues
@@ -20,11 +21,19 @@ from bayesirl.planning.soft import SoftValues
 BUSY, DENSE = 20, 25
 
 
+def check_turns(trips: Trips, trip: np.ndarray, allowed: np.ndarray) -> None:
+    """For trips that were put together without a reader. Both arrays are [steps]."""
+    if not allowed.all():
+        name = trips.ids[trip[allowed.argmin()]]
+        raise InputError(f"trip {name!r} takes a turn that is not allowed")
+
+
 @dataclass(frozen=True, eq=False)
 class Records:
     """A *visit* is a recorded link, and a *step* leads from one to the next: a turn, or a gap.
 
     Attributes:
+        compiled: Whether a model is to use the kernels, or plain JAX.
         cluster: Where the likelihood is worked, if not on this machine.
         gap_chance: [links], that a gap goes on through each. By default these trips show it.
         link, trip: [visits], in order.
@@ -56,7 +65,7 @@ class Records:
     def of(
         cls,
         trips: Trips,
-        compiled: bool,
+        compiled: bool = True,
         cluster: Cluster | None = None,
         chance: np.ndarray | None = None,
     ) -> "Records":
@@ -71,6 +80,7 @@ class Records:
         onto = np.flatnonzero(np.diff(trip[at]) == 0) + 1
         before, after = link[at[onto - 1]], link[at[onto]]
         step, gap = network.find_turns(before, after), ~trips.observed[at[onto - 1]]
+        check_turns(trips, trip[at[onto]], (step >= 0) | gap)
         keys, column = np.unique(before[gap] * network.n_links + after[gap], return_inverse=True)
         step[gap] = network.n_turns + column
         visits = link[at], trip[at], np.diff(at, prepend=-1) - 1
@@ -133,7 +143,7 @@ class Records:
         start, end = self.ends[:, self.trip]
         via = np.hstack([self.ends, [start, self.link], [self.link, end]])
         pairs = [via if strays else self.ends for strays in straying]
-        return SoftValues(self.trips.network, pairs, self.compiled)
+        return SoftValues(self.trips.network, pairs)
 
     def gap_weights(self, rows: int) -> GapWeights:
-        return GapWeights(self.trips.network, self.gaps, self.gap_chance, rows, self.compiled)
+        return GapWeights(self.trips.network, self.gaps, self.gap_chance, rows)

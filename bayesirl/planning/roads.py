@@ -1,24 +1,20 @@
 """Optimal Q-values on a road network, for many destinations that share one reward."""
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from scipy import sparse
 from scipy.sparse import csgraph
 
 from bayesirl.data.network import RoadNetwork
 from bayesirl.data.trips import Trips
 from bayesirl.errors import InputError
-from bayesirl.kernels import bridge, shortest_paths, threads
+from bayesirl.kernels import shortest_paths, threads
 from bayesirl.kernels.simd import LANES
-from bayesirl.planning.bellman import optimal_values
 
 # Less work than this is not worth handing to another thread.
 DECISIONS_PER_PART = 8192
 
 
-class RoutePlanner:
+class RouteChoices:
     """Q-values for the distinct decisions among some (link, destination) pairs.
 
     A driver may take any turn from which the destination can be reached. On the destination link
@@ -32,10 +28,8 @@ class RoutePlanner:
         cuts: Where the decisions divide into parts that share no destination.
     """
 
-    def __init__(
-        self, network: RoadNetwork, links: np.ndarray, destinations: np.ndarray, compiled: bool
-    ) -> None:
-        self.network, self.compiled, self.n_moves = network, compiled, network.n_turns
+    def __init__(self, network: RoadNetwork, links: np.ndarray, destinations: np.ndarray) -> None:
+        self.network, self.n_moves = network, network.n_turns
         degree = np.diff(network.first_turn)
         if degree.max() >= shortest_paths.ROOT:
             link, most = network.links.index[degree.argmax()], shortest_paths.ROOT - 1
@@ -78,28 +72,6 @@ class RoutePlanner:
         first = np.searchsorted(place, self._first * options.shape[1])
         arrays = self.destinations, first, place, options.flat[place]
         self._wanted = shortest_paths.Wanted(*(array.astype(np.uint32) for array in arrays))
-
-    def q_values(self, reward: Array) -> Array:
-        """Q [decisions, width] for each turn's reward, which may not be positive.
-
-        It is zero for stopping and where there is no option.
-        """
-        reward = jnp.asarray(reward, float)
-        return self._compiled_q(reward) if self.compiled else self._plain_q(reward)
-
-    def values(self, reward: Array, destinations: Array) -> Array:
-        """V [destinations, links] at every link that a turn enters; −∞ where there is no route."""
-        shape = len(destinations), self.network.n_links
-        if self.compiled:
-            out = jax.ShapeDtypeStruct(shape, reward.dtype)
-            return bridge.call(self._fill_values, [out], reward, destinations)[0]
-
-        def solve(*inputs: Array) -> np.ndarray:
-            self._fill_values(out := np.empty(shape), *map(np.asarray, inputs))
-            return out.astype(np.float32)
-
-        out = jax.ShapeDtypeStruct(shape, np.float32)
-        return jax.pure_callback(solve, out, reward.astype(np.float32), destinations.astype("i4"))
 
     def _fill_values(self, out: np.ndarray, reward: np.ndarray, destinations: np.ndarray) -> None:
         """A link's value is the Q of any turn into it, less that turn's reward."""
@@ -148,45 +120,6 @@ class RoutePlanner:
         arguments = self._graph, self._wanted, q_gradient.reshape(-1), trees
         out[:] = -sum(threads.in_parts(shortest_paths.flow, self._parts, *arguments))
 
-    def _compiled_q(self, reward: Array) -> Array:
-        like_reward = jax.ShapeDtypeStruct(reward.shape, reward.dtype)
-        outputs = (
-            jax.ShapeDtypeStruct(self.options.shape, reward.dtype),
-            jax.ShapeDtypeStruct(self._trees_shape, np.uint8),
-        )
-
-        def forward(reward: Array) -> tuple[Array, Array]:
-            q, trees = bridge.call(self._fill, outputs, reward)
-            return q, trees
-
-        def backward(trees: Array, q_gradient: Array) -> tuple[Array, ...]:
-            return tuple(bridge.call(self._fill_gradient, [like_reward], q_gradient, trees))
-
-        q_values = jax.custom_vjp(lambda reward: forward(reward)[0])
-        q_values.defvjp(forward, backward)
-        return q_values(reward)
-
-    def _plain_q(self, reward: Array) -> Array:
-        network = self.network
-        degree = np.diff(network.first_turn)
-        allowed = np.arange(degree.max()) < degree[:, None]
-        turns = np.where(allowed, network.first_turn[:-1, None] + np.arange(degree.max()), 0)
-        successors = network.to_link[turns][..., None]
-        usable = (reward <= 0).all()
-        reward = jnp.where(usable, reward, 0)
-
-        def values_for(destination: Array) -> Array:
-            arrived = jnp.arange(network.n_links) == destination
-            floor = jnp.where(arrived, 0.0, -1e30)
-            weights = jnp.ones(successors.shape)
-            return optimal_values(reward[turns], successors, weights, allowed, floor)
-
-        value = jax.vmap(values_for)(jnp.asarray(self.destinations))
-        turning = (self.options >= 0) & (self.options < network.n_turns)
-        turn = np.where(turning, self.options, 0)
-        q = reward[turn] + value[self._target[:, None], network.to_link[turn]]
-        return jnp.where(usable, jnp.where(turning, q, 0), jnp.nan)
-
 
 def _neighbours_together(network: RoadNetwork, destinations: np.ndarray) -> np.ndarray:
     """Order destinations so that each block of lanes lies close together and settles together."""
@@ -210,7 +143,7 @@ def best_routes(
     network: RoadNetwork, reward: np.ndarray, start: np.ndarray, end: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Every turn of the best route between each two links: its route, and the turn."""
-    planner = RoutePlanner(network, start, end, compiled=True)
+    planner = RouteChoices(network, start, end)
     (q, trees), target = planner._solve(reward), planner._target[planner.decision]
     # A tree is exact only from where the first turn leads.
     rank = np.where(planner.options >= 0, q, -np.inf).argmax(1)[planner.decision]

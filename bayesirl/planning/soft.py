@@ -9,16 +9,12 @@ from functools import cached_property
 from threading import Lock
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from bayesirl.data.network import RoadNetwork
 from bayesirl.errors import InputError
-from bayesirl.kernels import bridge, entries, threads
+from bayesirl.kernels import entries, threads
 from bayesirl.kernels.elimination import BEHAVIOURS
-from bayesirl.planning.bellman import soft_values
 from bayesirl.planning.dissection import Dissection
 from bayesirl.planning.factors import LEAST, Factor
 
@@ -28,51 +24,39 @@ class SoftValues:
 
     Args:
         pairs: For each behaviour, [2, n]: links, and those that can be reached from them.
-        compiled: Whether calling it uses the kernels, or plain JAX.
     """
 
-    def __init__(self, network: RoadNetwork, pairs: Sequence[np.ndarray], compiled: bool) -> None:
+    def __init__(self, network: RoadNetwork, pairs: Sequence[np.ndarray]) -> None:
         if len(pairs) > BEHAVIOURS:
             raise InputError(f"there may be {BEHAVIOURS} rows of costs at most, not {len(pairs)}")
-        self.network, self.pairs, self.compiled = network, pairs, compiled
+        self.network, self.pairs = network, pairs
         self._spare: list[Factor] = []
         self._lock = Lock()
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return SoftValues, (self.network, self.pairs, self.compiled)
-
-    def __call__(self, log_weight: Array) -> list[Array]:
-        """log Z at each behaviour's pairs, from the log-weights [behaviours, turns]."""
-        log_weight = jnp.asarray(log_weight, float)
-        if not self.compiled:
-            return [*map(self._plain, log_weight, self.pairs)]
-
-        def fill(out: np.ndarray, log_weight: np.ndarray) -> None:
-            out[:] = self.distinct(log_weight)
-
-        def fill_gradient(out: np.ndarray, log_weight: np.ndarray, flow: np.ndarray) -> None:
-            out[:] = self.gradient(log_weight, flow)
-
-        outputs = [jax.ShapeDtypeStruct((self._starts[-1],), log_weight.dtype)]
-        (found,) = bridge.differentiable(fill, fill_gradient, outputs, log_weight)
-        return [found[place] for place in self.places]
+        return SoftValues, (self.network, self.pairs)
 
     @cached_property
     def places(self) -> list[np.ndarray]:
         """Where each behaviour's pairs are among the `distinct` entries."""
         return [place + self._starts[i] for i, (_, place) in enumerate(self._wanted)]
 
-    def on_host(self, log_weight: np.ndarray) -> list[np.ndarray]:
-        """As calling it does, by the kernels and outside JAX."""
+    @property
+    def size(self) -> int:
+        """Of the `distinct` entries."""
+        return self._starts[-1]
+
+    def __call__(self, log_weight: np.ndarray) -> list[np.ndarray]:
+        """log Z at each behaviour's pairs, from the log-weights [behaviours, turns]."""
         found = self.distinct(log_weight)
         return [found[place] for place in self.places]
 
     def pair_gradient(self, log_weight: np.ndarray, flow: np.ndarray) -> np.ndarray:
-        """As `gradient`, for a `flow` [behaviours, pairs] into `on_host`."""
+        """As `gradient`, for a `flow` [behaviours, pairs] into what a call gives."""
         return self.gradient(log_weight, np.bincount(np.concatenate(self.places), flow.ravel()))
 
     def distinct(self, log_weight: np.ndarray) -> np.ndarray:
-        """Each entry once, by the kernels and outside JAX."""
+        """Each entry once."""
         with self._solved(log_weight) as factor:
             return factor.log_found
 
@@ -88,14 +72,6 @@ class SoftValues:
 
             threads.in_parts(one, range(len(self.pairs) + 1))
             return factor.turn_flows()
-
-    def _plain(self, log_weight: Array, pairs: np.ndarray) -> Array:
-        network, (ends, column) = self.network, np.unique(pairs[1], return_inverse=True)
-        turns = network.first_turn[:-1, None] + np.arange(np.diff(network.first_turn).max())
-        allowed = turns < network.first_turn[1:, None]
-        turns = np.where(allowed, turns, 0)
-        weights = jnp.where(allowed, log_weight[turns], -np.inf)
-        return soft_values(weights, network.to_link[turns], ends)[pairs[0], column]
 
     @cached_property
     def _wanted(self) -> list[tuple[entries.Pairs, np.ndarray]]:
@@ -134,6 +110,5 @@ class SoftValues:
 def log_sums(
     network: RoadNetwork, log_weight: np.ndarray, start: np.ndarray, end: np.ndarray
 ) -> np.ndarray:
-    """log Z between these links for one row of log-weights, outside JAX."""
-    values = SoftValues(network, [np.stack([start, end])], compiled=True)
-    return values.on_host(log_weight[None])[0]
+    """log Z between these links for one row of log-weights."""
+    return SoftValues(network, [np.stack([start, end])])(log_weight[None])[0]

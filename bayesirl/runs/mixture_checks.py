@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from bayesirl.data.trips import Trips
-from bayesirl.models.behaviour_paths import each_exit, new_trips
+from bayesirl.models.behaviour_paths import each_exit
+from bayesirl.models.behaviours import new_trips
 from bayesirl.planning.problem import Problem
 from bayesirl.planning.records import Records
 from bayesirl.planning.soft import log_sums
@@ -39,9 +40,7 @@ def check(problem: Problem, scorer: MixtureScorer, draws: int, seed: int) -> Che
             made = old.like(new.take(own))
             seen, simulated = (_step_log_probs(table[0], one) for one in (old, made))
             found[:, own] = _odd_counts(old, seen), _odd_counts(made, simulated)
-            habits = (
-                table[rows] if len(table) > rows else np.asarray(each_exit(trips.network, table[0]))
-            )
+            habits = table[rows] if len(table) > rows else each_exit(trips.network, table[0])
             steps = seen, _step_log_weights(habits, old)
             by_trip[:, own] += [np.bincount(old.trip[old.onto], p, len(own)) for p in steps]
 
@@ -64,7 +63,7 @@ def _with_gaps(new: Any, real: Trips) -> Trips:
 
 
 def _step_log_weights(log_weight: np.ndarray, records: Records) -> np.ndarray:
-    gaps = records.gap_weights(1).on_host(log_weight[None])[0]
+    gaps = records.gap_weights(1)(log_weight[None])[0]
     return np.append(log_weight, gaps)[records.step] + records.refund[records.onto]
 
 

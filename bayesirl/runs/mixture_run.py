@@ -184,11 +184,12 @@ class MixtureRun(RouteRun):
 
     def _score(self, trips: Any, cluster: Cluster | None = None) -> pd.DataFrame:
         from bayesirl.models.pace import Pace, delays
+        from bayesirl.planning.records import Records
         from bayesirl.runs.mixture_scoring import trip_table
 
-        problem = replace(self._problem(trips, cluster), gap_chance=self._gap_chance)
-        log_prob, chances = self._scorer.score(problem)
+        records = Records.of(trips, cluster=cluster, chance=self._gap_chance)
+        log_prob, chances = self._scorer.score(records)
         pace, delay = Pace(**self.info["pace"]), delays(trips, self.data)  # type: ignore[arg-type]
-        table = trip_table(problem, chances, self._scorer, pace, delay)
+        table = trip_table(trips, chances, self._scorer, pace, delay)
         table.insert(1, "log_prob", log_prob)
         return table

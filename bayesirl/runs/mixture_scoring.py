@@ -2,46 +2,41 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
-from jax import Array
 from scipy import special
 
-from bayesirl.compiling import brief_jit
 from bayesirl.data.network import RoadNetwork
 from bayesirl.data.trips import Trips
 from bayesirl.decisions.excess import excess
-from bayesirl.models.behaviour_paths import log_weights, tables_of
-from bayesirl.models.behaviours import Behaviours, chance_name
+from bayesirl.kernels import threads
+from bayesirl.models.behaviour_paths import tables_of
 from bayesirl.models.pace import Pace
-from bayesirl.models.path_likelihood import DIRECT, Behaviour
-from bayesirl.planning.problem import Problem
+from bayesirl.models.path_likelihood import DIRECT, Behaviour, chance_name, chances_by_name
+from bayesirl.models.split_likelihood import SplitLikelihood
+from bayesirl.planning.records import Records
 from bayesirl.planning.soft import log_sums
 from bayesirl.progress import progress
+from bayesirl.runs.tree import LARGE, rounded
 
-
-def kept(paths: Behaviours) -> dict[str, Array]:
-    """One draw. `reward` is what routes are planned on: the likeliest path has the most."""
-    reward = log_weights(paths.problem.env, paths.costs[:1])[0]
-    shift = {"shift": paths.shift} if len(paths.shift) else {}
-    return {"reward": reward, "cost": paths.costs, "log_share": paths.log_share} | shift
+if TYPE_CHECKING:
+    from bayesirl.planning.problem import Problem
 
 
 def kept_group(draws: Mapping[str, np.ndarray]) -> xr.Dataset:
     """The costs are most of a run, so each draw is a byte of steps from their mean."""
     variables = {
-        "reward": (["sample", "move"], draws["reward"]),
+        "reward": (["sample", "move"], rounded(draws["reward"], 1)),
         "log_share": (["sample", "behaviour"], draws["log_share"]),
     }
     for name, dim in ("cost", "row"), ("shift", "group"):
         if (values := draws.get(name)) is not None:
-            mean = values.mean(0)
-            step = np.maximum(values.max(0) - mean, mean - values.min(0)) / 127 + 1e-12
+            # With 40 either side, a step is about the twelfth of an sd that `rounded` allows.
+            mean, levels = values.mean(0), 127 if values.size < LARGE else 40
+            step = np.maximum(values.max(0) - mean, mean - values.min(0)) / levels + 1e-12
             steps = [np.nan_to_num((one - mean) / step).round().astype("i1") for one in values]
             variables |= {
                 f"{name}_mean": ([dim, "move"], mean),
@@ -90,10 +85,8 @@ class MixtureScorer:
         self, network: RoadNetwork, groups: Sequence[int], draws: Iterable[Draw]
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each draw, its `tables_of` for these groups and its log shares."""
-        compiled = brief_jit(partial(tables_of, network, self.behaviours, groups=groups))
         for costs, log_share, shift in draws:
-            with jax.enable_x64():
-                tables = np.asarray(compiled(costs, shift))
+            tables = tables_of(network, self.behaviours, costs, shift, groups)
             yield tables, special.log_softmax(log_share.astype(float))
 
     def mean_rewards(self, network: RoadNetwork, groups: Sequence[int]) -> np.ndarray:
@@ -102,25 +95,26 @@ class MixtureScorer:
             return np.stack([self.draws["reward"].values.mean(0, float)] * len(groups))
         return next(self.tables(network, groups, [self.mean]))[0][:, 0]
 
-    def score(self, problem: Problem) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """[trips]: the log-probability of each path, and the chances that `pointwise` gives."""
+    def score(self, records: Records) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """[trips]: the log-probability of each path, and its chance of each name of behaviour."""
+        likelihood = SplitLikelihood.of(records, self.behaviours, self.draws.sizes["row"])
 
-        @jax.jit
-        def one(costs: Array, log_share: Array, shift: Array) -> Any:
-            paths = Behaviours(problem, costs, log_share, self.behaviours, shift)
-            return paths.pointwise(problem.actions)
+        def one(draw: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+            joint = likelihood.log_probs(draw[0]) + draw[1][:, None]
+            odds = np.exp(joint - (most := joint.max(0)))
+            return most + np.log(total := odds.sum(0)), odds / total
 
-        size, log_total = self.draws.sizes["sample"], np.full(problem.n_trips, -np.inf)
-        totals: dict[str, np.ndarray] = {}
-        with jax.enable_x64(), progress("scoring", size, "draw") as bar:
-            for draw in self.each():
-                log_prob, chances = jax.device_get(one(*draw))
+        size, log_total = self.draws.sizes["sample"], np.full(len(records.trips), -np.inf)
+        draws = self.tables(records.trips.network, list(records.members), self.each())
+        chances = np.zeros((len(self.behaviours), len(records.trips)))
+        with progress("scoring", size, "draw") as bar:
+            for log_prob, chance in threads.overlapped(one, draws):
                 log_total = np.logaddexp(log_total, log_prob)
-                totals = {name: totals.get(name, 0) + p / size for name, p in chances.items()}
+                chances += chance / size
                 bar.update()
-        return np.minimum(log_total - np.log(size), 0), totals
+        return np.minimum(log_total - np.log(size), 0), chances_by_name(self.behaviours, chances)
 
-    def option_log_probs(self, problem: Problem) -> np.ndarray:
+    def option_log_probs(self, problem: "Problem") -> np.ndarray:
         """[steps, width], for the ordinary driver at the posterior mean."""
         records, planner = problem.records, problem.planner
         network, options = records.trips.network, planner.options[planner.decision]
@@ -145,14 +139,13 @@ def log_odds(chances: Mapping[str, np.ndarray]) -> np.ndarray:
 
 
 def trip_table(
-    problem: Problem,
+    trips: Trips,
     chances: Mapping[str, np.ndarray],
     scorer: MixtureScorer,
     pace: Pace,
     delay: np.ndarray,
 ) -> pd.DataFrame:
     """See `MixtureRun.trips`, from the `chances` that the routes alone give."""
-    trips: Trips = problem.records.trips
     odds = log_odds(chances) + pace.log_ratio(delay)
     columns = {"steps": [len(path) - 1 for path in trips], "reliability": special.expit(-odds)}
     columns["p_anomalous"] = special.expit(odds)

@@ -1,7 +1,6 @@
 """The ArviZ tree of a posterior: a model evaluated at every draw, and its params."""
 
 from collections.abc import Mapping
-from itertools import count
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ import xarray as xr
 from bayesirl.inference.draws import over_draws
 from bayesirl.inference.posterior import Posterior
 from bayesirl.inference.target import Target
-from bayesirl.runs.tree import Coords, group, untied
+from bayesirl.runs.tree import Coords, group, rounded, untied
 
 
 def posterior_tree(
@@ -20,30 +19,30 @@ def posterior_tree(
     seed: int,
     shown: Mapping[str, str] | None = None,
     pointwise: bool = True,
+    exact: bool = True,
 ) -> xr.DataTree:
     """The draws, with plates as dimensions, and each observed site's `pointwise` log-likelihood.
 
-    `shown` gives other names to some sites. A variable's attribute `site` is its site's own.
+    `shown` gives other names to some sites. A variable's attribute `site` is its site's own. Unless
+    the tree is to be `exact`, its large arrays are `rounded`.
     """
-    target, draws = posterior.target, count()
-    dims, term_dims = dict(target.sites.dims), {}
-
-    def evaluate(target: Target, z: jax.Array, draw: int) -> tuple[dict[str, jax.Array], ...]:
-        key, values, terms = jax.random.fold_in(jax.random.key(seed), draw), target.values(z), {}
-        for site, one in target.observations_at(values).items():
-            terms[site], variables = one.pointwise(key)
-            own = getattr(one.distribution, "term_dim", None)
-            term_dims[site] = [own] if own else dims[site][: terms[site].ndim]
-            for name, value in variables.items():
-                name = f"{site}_{name}" if name in values else name
-                values[name], dims[name] = value, [one.distribution.source_dim]
-        return values, terms if pointwise else {}
-
-    compiled = target.jit(evaluate, target.small)
-    values, terms = over_draws(lambda z: compiled(z, next(draws)), posterior.z, "log-likelihood")
+    target, sites = posterior.target, posterior.target.sites
+    compiled = target.jit(_at_draw if pointwise else _without_terms)
+    values, terms, variables = over_draws(
+        lambda z, i: compiled(z, np.uint32([seed, i])), posterior.z, "log-likelihood", numbered=True
+    )
+    if not exact:
+        values, terms = jax.tree.map(rounded, (values, terms))
+    dims = dict(sites.dims)
+    for site, own in variables.items():
+        for name, value in own.items():
+            name = f"{site}_{name}" if name in values else name
+            values[name], dims[name] = value, [sites.source_dims[site]]
     groups = {"posterior": group(values, dims, coords, shown)}
     if terms:
-        groups["log_likelihood"] = untied(group(terms, term_dims, coords))
+        dims = {site: dims[site][: array.ndim - 2] for site, array in terms.items()}
+        dims |= {site: [dim] for site, dim in sites.term_dims.items()}
+        groups["log_likelihood"] = untied(group(terms, dims, coords))
         groups["observed_data"] = observed_group(target, coords)
     if posterior.statistics:
         groups["sample_stats"] = group(posterior.statistics, {}, {})
@@ -52,19 +51,29 @@ def posterior_tree(
     return xr.DataTree.from_dict(groups)
 
 
+def _at_draw(target: Target, z: jax.Array, seeds: jax.Array) -> tuple[dict[str, Any], ...]:
+    """The sites' values; and each observed site's terms, and variables for the posterior."""
+    key = jax.random.fold_in(jax.random.key(seeds[0]), seeds[1])
+    values, observed = target.evaluate(z)
+    found = {site: one.pointwise(key) for site, one in observed.items()}
+    return values, *({site: pair[i] for site, pair in found.items()} for i in (0, 1))
+
+
+def _without_terms(target: Target, z: jax.Array, seeds: jax.Array) -> tuple[dict[str, Any], ...]:
+    values, _, variables = _at_draw(target, z, seeds)
+    return values, {}, variables
+
+
+def _statistics(target: Target, z: jax.Array) -> dict[str, jax.Array]:
+    return {site: one.statistic()[None, None] for site, one in target.observations(z).items()}
+
+
 def observed_group(target: Target, coords: Coords) -> xr.Dataset:
     """Each observed site's values, or its distribution's `statistic` of each term."""
-    dims = dict(target.sites.dims)
-
-    def statistics(target: Target, z: jax.Array) -> dict[str, jax.Array]:
-        found = target.observations(z)
-        for site, (distribution, *_) in found.items():
-            if hasattr(distribution, "statistic") and hasattr(distribution, "term_dim"):
-                dims[site] = [distribution.term_dim]
-        return {site: one.statistic()[None, None] for site, one in found.items()}
-
-    arrays = jax.device_get(target.jit(statistics, brief=True)(target.start))
-    found = group(arrays, dims, {**coords, "chain": [0], "draw": [0]})
+    sites = target.sites
+    own = {s: [dim] for s, dim in sites.term_dims.items() if hasattr(sites.kinds[s], "statistic")}
+    arrays = jax.device_get(target.jit(_statistics, brief=True)(target.start))
+    found = group(arrays, sites.dims | own, {**coords, "chain": [0], "draw": [0]})
     return found.isel(chain=0, draw=0, drop=True).drop_attrs(deep=False)
 
 

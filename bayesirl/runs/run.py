@@ -20,7 +20,6 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-import h5py
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -29,7 +28,7 @@ from bayesirl.data.rankings import Rankings
 from bayesirl.data.tables import write_table
 from bayesirl.errors import ConvergenceWarning, InputError, check_sampling
 from bayesirl.forking import exclusive
-from bayesirl.runs import effects, folder, summaries, verdict
+from bayesirl.runs import effects, folder, netcdf, summaries, verdict
 from bayesirl.runs.contents import NEEDS
 from bayesirl.runs.tree import by_site, thinned
 
@@ -94,14 +93,14 @@ class Run(ABC):
     @classmethod
     def load(cls, path: folder.PathLike) -> Self:
         info = folder.read_info(path)
-        tree = _read_tree(path, "posterior.nc", NEEDS[info["kind"]].groups)
-        kept = _read_tree(path, "predictive.nc") if "predictive.nc" in info["files"] else None
+        tree = netcdf.read(path, "posterior.nc", NEEDS[info["kind"]].groups)
+        kept = netcdf.read(path, "predictive.nc") if "predictive.nc" in info["files"] else None
         stored = (Path(name).stem for name in info.pop("files") if name.endswith(".parquet"))
         tables = folder.read_tables(path, stored)
         if info.pop("format_version") < 3:
             from bayesirl.runs.migrations import to_format_3
 
-            to_format_3(tree, info, tables)
+            to_format_3(tree.load(), info, tables)
         info.pop("sha256", None)
         run = cls(tree, info, tables, kept=kept)
         run._warn(log)
@@ -333,10 +332,9 @@ class Run(ABC):
         """Write the run's folder, atomically. An earlier run is replaced only if asked."""
         self.info["verdict"] = self.verdict
         with folder.writing(path, self.info, overwrite) as root:
-            # In memory first, because HDF5 does not survive a full disk.
-            (root / "posterior.nc").write_bytes(self.tree.to_netcdf(engine="h5netcdf"))
+            netcdf.write(self.tree, root / "posterior.nc")
             if (kept := self._to_keep()) is not None:
-                (root / "predictive.nc").write_bytes(kept.to_netcdf(engine="h5netcdf"))
+                netcdf.write(kept, root / "predictive.nc")
             (root / "data").mkdir()
             for name, table in self.tables.items():
                 table.to_parquet(root / "data" / f"{name}.parquet")
@@ -357,14 +355,3 @@ class Run(ABC):
     @abstractmethod
     def report(self) -> str:
         """One self-contained HTML page."""
-
-
-def _read_tree(path: folder.PathLike, name: str, groups: tuple[str, ...] = ()) -> xr.DataTree:
-    with folder.reading(path, name) as file:
-        # h5netcdf prints a traceback of its own if it is the first to find the root damaged.
-        with h5py.File(file) as opened:
-            dict(opened.attrs)
-        tree = xr.load_datatree(file, engine="h5netcdf")
-        if missing := [group for group in groups if group not in tree]:
-            raise ValueError(f"it has no group {missing[0]!r}")
-    return tree

@@ -17,6 +17,7 @@ from bayesirl.models.choices import Choices, Moves, RobustChoices, Scores
 from bayesirl.models.reliability import Tabulated
 from bayesirl.planning.problem import Problem
 from bayesirl.progress import progress
+from bayesirl.runs.tree import rounded
 
 PRIORS = {"rbirl": reliability.laplace, "gbirl": reliability.gaussian}
 
@@ -51,6 +52,7 @@ def kept_group(arrays: Mapping[str, np.ndarray]) -> xr.Dataset:
         own = [f"{name}_dim_{i}" for i in range(ndim - 1)]
         return ["sample", *(["move"] if name in Moves._fields else own)]
 
+    arrays = {name: rounded(a, 1) if name in Moves._fields else a for name, a in arrays.items()}
     return xr.Dataset({name: (dims(name, a.ndim), a) for name, a in arrays.items()})
 
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -13,12 +12,11 @@ from bayesirl.data.network import RoadNetwork
 from bayesirl.data.trips import Trips
 from bayesirl.decisions import traffic
 from bayesirl.errors import InputError
-from bayesirl.models.choices import Moves
-from bayesirl.planning.problem import Problem
-from bayesirl.planning.roads import best_paths
 from bayesirl.progress import progress
 from bayesirl.runs.mixture_scoring import MixtureScorer
-from bayesirl.runs.scoring import Scorer
+
+if TYPE_CHECKING:
+    from bayesirl.runs.scoring import Scorer
 
 FLOW_DRAWS = 100
 # Simulated trips are shared among so many posterior draws at most: with soft values, and without.
@@ -36,7 +34,7 @@ class Traffic:
         left: Which turns of the `whole` network the `network` still has.
     """
 
-    scorer: Scorer | MixtureScorer
+    scorer: "Scorer | MixtureScorer"
     whole: RoadNetwork
     closed: np.ndarray
     network: RoadNetwork
@@ -137,27 +135,10 @@ class Traffic:
         return [found[trip] for trip in range(len(found))]
 
     def _walks(self, ends: np.ndarray, size: int, seed: int) -> Iterator[list[np.ndarray]]:
-        """At each of so many draws, a trip between each of the ends.
+        from bayesirl.runs.walked import walked_paths  # It needs JAX.
 
-        A driver of no reliability may never arrive, and is in the end led there by the best route.
-        """
-        assert isinstance(self.scorer, Scorer)
-        scorer, network = self.scorer, self.network
-        reward = scorer.mean["reward"][self.left]
-        problem = Problem.of(
-            Trips(network, [*map(str, range(ends.shape[1]))], best_paths(network, reward, *ends))
-        )
-        simulate = jax.jit(lambda draw, key: scorer.choices(problem, draw).simulate(key))
-        for i, draw in enumerate(scorer.each(size)):
-            draw |= {name: draw[name][self.left] for name in Moves._fields}
-            with jax.enable_x64():
-                walks = simulate(draw, jax.random.fold_in(jax.random.key(seed), i))
-            paths = walks.trips().paths
-            if len(cut := np.flatnonzero(~np.asarray(walks.ended))):
-                rests = best_paths(network, reward, np.asarray(walks.place)[cut], ends[1, cut])
-                for trip, rest in zip(cut, rests, strict=True):
-                    paths[trip] = np.append(paths[trip], rest[1:])
-            yield paths
+        assert not isinstance(self.scorer, MixtureScorer)
+        return walked_paths(self.scorer, self.network, self.left, ends, size, seed)
 
 
 def _intervals(draws: np.ndarray, network: RoadNetwork) -> pd.DataFrame:

@@ -12,6 +12,26 @@ log = logging.getLogger(__name__)
 Coords = Mapping[str, Sequence[Any]]
 # The relative size of what `untied` adds. It spans about a hundred steps of a float32.
 JITTER = 1e-5
+# An array of so many numbers is rounded, each to a step of at most this share of its posterior sd.
+LARGE, STEP = 100_000, 1 / 12
+
+
+def rounded(draws: np.ndarray, axes: int = 2) -> np.ndarray:
+    """Draws along the first `axes`, without the digits that are only noise, so that they compress.
+
+    Each step is a power of two. The error in a draw is under 0.025 sd, and a mean's far less.
+    """
+    if draws.size < LARGE or len(rows := draws.reshape(-1, *draws.shape[axes:])) < 20:
+        return draws
+    sample = np.sort(rows[:: -(-len(rows) // 64)].T).T
+    with np.errstate(all="ignore"):
+        sd = (sample[-1 - len(sample) // 4] - sample[len(sample) // 4]) / 1.35
+        step = np.exp2(np.floor(np.log2(STEP * sd)))
+        step = np.where((step > 1e-20) & (step < np.inf), step, 2.0**-70).astype(rows.dtype)
+        ends = rows.min(0), rows.max(0)
+        # Within the draws' own range, so that a positive cost stays positive.
+        found = np.clip(np.rint(rows / step) * step + 0, *ends)
+    return np.where(np.isfinite(found), found, rows).reshape(draws.shape)
 
 
 def untied(terms: xr.Dataset) -> xr.Dataset:

@@ -70,7 +70,8 @@ def head_tree(layer: LastLayer, estimate: Estimate, features: xr.Dataset, seed: 
     if isinstance(noise := items.variance, Noise):
         items = items._replace(variance=noise._replace(terms=noise.terms.astype(np.float32)))
     coords = layer.comparisons.coords | {"feature": list(features["feature"].values)}
-    tree = posterior_tree(replace(estimate.posterior, target=layer.target(items)), coords, seed)
+    posterior = replace(estimate.posterior, target=layer.target(items))
+    tree = posterior_tree(posterior, coords, seed, exact=False)
     covariance = ("feature", "other_feature"), estimate.covariance
     tree["head"] = features.assign(mean=("feature", estimate.mean), covariance=covariance)
     return tree

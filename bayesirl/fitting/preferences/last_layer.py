@@ -88,6 +88,8 @@ class LastLayer:
             rater_counts=comparisons.counts,
             rater_prior=rater_prior,
         )
+        # A prior of the user's may read anything, and so shares no code with another fit.
+        self._key = None if rater_prior else (last_layer, *self._model.keywords.values())
         self.guess: np.ndarray | None = None
         self._targets: dict[str, Target] = {}
 
@@ -118,7 +120,7 @@ class LastLayer:
         """Items of the same shapes share compiled code."""
         shapes, args = str(jax.tree.map(np.shape, items)), (items, self.layout.ranks)
         if shapes not in self._targets:
-            self._targets[shapes] = Target.of(Call(self._model, args, traced=True))
+            self._targets[shapes] = Target.of(Call(self._model, args, traced=True), self._key)
         return self._targets[shapes].with_args(*args)
 
     def hessian(self, items: Items) -> LastLayerHessian:
