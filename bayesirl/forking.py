@@ -7,14 +7,10 @@ import threading
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import ParamSpec, TypeVar
 
 import psutil
 
 from bayesirl.errors import InputError
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 def _jax_has_run() -> bool:
@@ -56,7 +52,7 @@ def refuse_if_forked() -> None:
         )
 
 
-def exclusive(function: Callable[P, R]) -> Callable[P, R]:
+def exclusive[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """For whatever runs a NumPyro model. It is refused after a fork, and threads take turns.
 
     NumPyro keeps one stack of handlers for all threads, so two models at once would mix.

@@ -222,3 +222,11 @@ def test_what_cannot_be_fitted_is_refused_by_name(model, options, message):
 def test_the_same_seed_gives_the_same_run_and_jax_stays_in_32_bits(run):
     again = bi.fit(regression, X, y=Y, coords={"feature": ["<a>", "=b"]})
     assert again.tree.identical(run.tree) and jax.numpy.zeros(1).dtype == np.float32
+
+
+def test_a_model_may_be_annotated_with_a_type_that_is_never_imported():
+    def model(y: Unimported):  # noqa: F821
+        sample("y", dist.Normal(sample("mean", dist.Normal()), 1), obs=y)
+
+    found = bi.fit(model, Y, draws=400).summary().loc["mean", "mean"]
+    assert found == pytest.approx(Y.sum() / 41, abs=4 * (41 * 400) ** -0.5)

@@ -6,6 +6,7 @@ import pytest
 from helpers import episodes_of, logistic_pairs
 
 import bayesirl as bi
+from bayesirl.data.joining import UNNAMED
 
 X = np.random.default_rng(0).normal(size=(200, 4))
 EPISODES, TRUE, OTHER = episodes_of(X), X @ [1, -0.7, 0.5, 0.3], X @ [0.7, 1, -0.3, 0.5]
@@ -37,6 +38,17 @@ def test_a_busy_rater_counts_in_full_only_if_they_share_the_others_taste():
     assert correlation > 0.97 and "'r8'" in odd.info["notes"][0]
     assert odd.raters.loc["r8", "weight"] < 0.3
     assert (like.raters["weight"] == 1).all() and not like.info["notes"]
+
+
+def test_answers_count_in_full_beside_a_few_earlier_rankings_that_they_correct():
+    names, values = (
+        [UNNAMED] * 40 + ["ann"] * 600,
+        np.repeat([TRUE + OTHER, TRUE], [40, 600], axis=0),
+    )
+    rankings = logistic_pairs(EPISODES, values, 640, np.random.default_rng(1), names)
+    run = bi.fit_ranks(EPISODES, rankings, draws=50)
+    assert (run.raters["weight"] == 1).all()
+    assert np.corrcoef(run.returns["mean"], TRUE)[0, 1] > 0.97
 
 
 def test_even_camps_leave_the_sign_unknown_however_busy_one_is():

@@ -32,6 +32,14 @@ def test_reading_a_routes_run_and_planning_on_it_need_neither_jax_nor_numba(city
     assert "bayesirl.decisions.best_route" in found and not found & {"jax", "numba"}
 
 
+def test_scores_and_flows_of_the_mixture_need_no_jax(fleet):
+    found = imported_by(
+        f"import bayesirl as bi; run = bi.load({str(fleet.folder / 'run')!r})\n"
+        "some = run.data.take(range(5)); run.score(some), run.flows(), run.score_live(some)"
+    )
+    assert "numba" in found and "jax" not in found
+
+
 def test_a_fit_to_trips_imports_only_what_it_needs():
     found = imported_by("import bayesirl as bi; bi.fit_routes")
     assert "numpyro" in found and not found & {"arviz_stats", "flax", "optax", "scipy.stats"}
@@ -74,6 +82,26 @@ def test_a_second_fit_compiles_nothing_and_a_damaged_cache_changes_nothing(folde
     third, anew = fit()
     assert anew > 0
     np.testing.assert_array_equal([second, third], [first, first])
+
+
+def test_a_refit_to_the_same_trips_shares_code_and_other_trips_get_their_own_fit(city):
+    def fit(trips, **options):
+        built = []
+        note = lambda name, *_, **__: built.append(name)  # noqa: E731
+        jax.monitoring.register_event_duration_secs_listener(note)
+        try:
+            costs = bi.fit_routes(city[0], trips, draws=50, **options).costs["mean"].to_numpy()
+        finally:
+            jax.monitoring.unregister_event_duration_listener(note)
+        return costs, built.count("/jax/core/compile/backend_compile_duration")
+
+    some, others = city[2].take(range(60)), city[2].take(range(60, 120))
+    (first, compiled), (again, none), (reseeded, still_none) = (
+        fit(some, seed=seed) for seed in (0, 0, 1)
+    )
+    assert compiled > 0 == none == still_none
+    np.testing.assert_array_equal(first, again)
+    assert (first != reseeded).any() and np.abs(np.log(fit(others)[0] / first)).max() > 0.05
 
 
 def test_other_data_of_the_same_shape_get_their_own_posterior(folder):

@@ -20,9 +20,6 @@ from bayesirl.envs import Demonstrations, Rankings, Trips, TripSimulator
 with warnings.catch_warnings(action="ignore"):
     import arviz as az
 
-    if az.__version__.startswith("0."):
-        import arviz.preview as az
-
 ADDED = {"prior", "prior_predictive", "posterior_predictive", "log_prior"}
 SAVED = Path(__file__).parent / "saved"
 Y = np.random.default_rng(0).normal(1, 1, 40)

@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from scipy.special import expit
@@ -12,7 +11,7 @@ from bayesirl.data.episodes import Recording
 from bayesirl.errors import InputError
 
 # Says "first", "second" or "tie" of two snippets, or None to pass.
-Rater: TypeAlias = Callable[[Recording, Recording], str | None]
+type Rater = Callable[[Recording, Recording], str | None]
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def check_kind(folder: Path, kind: str) -> None:
         raise InputError(f"{folder} holds a {found} run, and this command needs a {kind} run")
 
 
-def finish(run: "Run", out: Path, overwrite: bool) -> None:
+def finish(run: Run, out: Path, overwrite: bool) -> None:
     print(run.verdict)
     _save(run, out, overwrite)
     print(f"The run is in {out}; start with report.html.")
@@ -67,7 +67,7 @@ def finish(run: "Run", out: Path, overwrite: bool) -> None:
         raise typer.Exit(3)
 
 
-def _save(run: "Run", out: Path, overwrite: bool) -> None:
+def _save(run: Run, out: Path, overwrite: bool) -> None:
     """A fit is long, so if `out` has been taken meanwhile, the run goes to a new folder near it."""
     out_path = out.expanduser().resolve()
     near = next(p for p in out_path.parents if p.is_dir())

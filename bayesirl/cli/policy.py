@@ -166,6 +166,6 @@ def ask(
         raise typer.Exit(3)
 
 
-def _load(run: Path, episodes: str | None) -> "RankRun":
+def _load(run: Path, episodes: str | None) -> RankRun:
     fitted = bi.load(run)
     return fitted.with_episodes(episodes) if episodes else fitted

@@ -195,7 +195,7 @@ def suggest(
     write_table(pairs.round(5), sys.stdout)
 
 
-def _read_for(run: Path, source: str) -> "Episodes":
+def _read_for(run: Path, source: str) -> Episodes:
     if read_info(run)["kind"] == "leaderboard":
         from bayesirl.data.read_rankings import read_items
 
@@ -204,7 +204,7 @@ def _read_for(run: Path, source: str) -> "Episodes":
     return bi.read_episodes(source)
 
 
-def _suited_to(episodes: "Episodes", source: str, run: Path) -> "RankRun":
+def _suited_to(episodes: Episodes, source: str, run: Path) -> RankRun:
     """The run, which is slow to load, if the episodes have what it needs."""
     from bayesirl.data.encoder import Encoder
 

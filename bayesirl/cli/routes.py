@@ -78,7 +78,7 @@ def read_routes(
     turns: Path | None,
     fill_gaps: bool,
     **options: Any,
-) -> "Trips":
+) -> Trips:
     roads = bi.read_network(network, nodes=nodes, turns=turns)
     driven = bi.read_trips(trips, roads, fill_gaps=fill_gaps, **options)
     driven.check_usable(f"{trips}: ")
@@ -256,13 +256,13 @@ def plan(
     logging.getLogger(__name__).info("%s.", route)
 
 
-def _print(table: "pd.DataFrame") -> None:
+def _print(table: pd.DataFrame) -> None:
     from bayesirl.data.tables import write_table
 
     write_table(table, sys.stdout)
 
 
-def _network_of(run: Path) -> "RoadNetwork":
+def _network_of(run: Path) -> RoadNetwork:
     """Read apart from the rest of the run, so that bad input is met before JAX is loaded."""
     check_kind(run, "routes")
     from bayesirl.data.network import TABLES, RoadNetwork

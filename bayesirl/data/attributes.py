@@ -93,7 +93,7 @@ def _elements(cells: pd.Series, split: bool) -> pd.Series:
         if isinstance(cell, str) and cell.startswith("[") and cell.endswith("]"):
             try:
                 return ast.literal_eval(cell)
-            except (ValueError, SyntaxError, TypeError):
+            except ValueError, SyntaxError, TypeError:
                 # Bare words, as in [a, b] or [1, nan].
                 return [item.strip(" '\"") for item in cell[1:-1].split(",")]
         return cell

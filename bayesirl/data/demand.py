@@ -35,14 +35,14 @@ class Demand:
     group: np.ndarray
 
     @classmethod
-    def of(cls, trips: Trips) -> "Demand":
+    def of(cls, trips: Trips) -> Demand:
         group = np.full(len(trips), -1) if trips.groups is None else trips.groups.codes
         return cls(trips.ends, np.ones(len(trips)), group.astype(int))
 
-    def take(self, which: np.ndarray) -> "Demand":
+    def take(self, which: np.ndarray) -> Demand:
         return Demand(self.ends[:, which], self.trips[which], self.group[which])
 
-    def merged(self) -> "Demand":
+    def merged(self) -> Demand:
         """With each pair once in each group."""
         keys, row = np.unique(np.vstack([self.group, self.ends]), axis=1, return_inverse=True)
         return Demand(keys[1:], np.bincount(row.ravel(), self.trips, keys.shape[1]), keys[0])

@@ -1,5 +1,7 @@
 """The normalisation of steps, which is learned once and saved with the model."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -48,7 +50,7 @@ class Encoder:
     fences: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def fit(cls, episodes: Episodes) -> "Encoder":
+    def fit(cls, episodes: Episodes) -> Encoder:
         amounts, codes = {}, {}
         for name, column in zip(episodes.names, episodes.features.T, strict=True):
             if abs(float(column[step := int(np.abs(column).argmax())])) > LARGEST:
@@ -68,7 +70,7 @@ class Encoder:
         largest = max(abs(float(episodes.frames.max())), abs(float(episodes.frames.min())))
         return cls(amounts, codes, list(episodes.frames.shape[1:]), largest or 1.0)
 
-    def fenced(self, episodes: Episodes, fences: dict[str, Fence]) -> "Encoder":
+    def fenced(self, episodes: Episodes, fences: dict[str, Fence]) -> Encoder:
         """With these fences, and the means and sds of what they leave of these episodes."""
         amounts = dict(self.amounts)
         for name, fence in fences.items():
@@ -100,7 +102,7 @@ class Encoder:
 
     def __call__(
         self, episodes: Episodes, steps: np.ndarray
-    ) -> tuple[np.ndarray, "jax.Array | None"]:
+    ) -> tuple[np.ndarray, jax.Array | None]:
         """The features and frames of some steps, in float32."""
         position, rows = (
             {name: i for i, name in enumerate(episodes.names)},
@@ -118,7 +120,7 @@ class Encoder:
 
 
 @cache
-def _scaler() -> Callable[..., "jax.Array"]:
+def _scaler() -> Callable[..., jax.Array]:
     """Works on the device, which is then sent bytes and not floats."""
     import jax  # Late, so that `checked` is quick.
 

@@ -54,7 +54,7 @@ class Episodes:
     actions: Sequence[str] = ()
 
     @classmethod
-    def featureless(cls, ids: Sequence[str]) -> "Episodes":
+    def featureless(cls, ids: Sequence[str]) -> Episodes:
         """Of one step each."""
         return cls(ids, np.arange(len(ids) + 1), np.empty((len(ids), 0)), [])
 
@@ -85,7 +85,7 @@ class Episodes:
         episode = int(np.searchsorted(self.first_step, step, side="right")) - 1
         return f"episode {self.ids[episode]!r}, step {step - self.first_step[episode]}"
 
-    def including(self, names: Iterable[str]) -> "Episodes":
+    def including(self, names: Iterable[str]) -> Episodes:
         """These episodes, with any of these columns that were set aside as features after all."""
         names = [names] if isinstance(names, str) else names
         if not (back := [name for name in dict.fromkeys(names) if name in self.aside]):
@@ -97,7 +97,7 @@ class Episodes:
             aside={name: values for name, values in self.aside.items() if name not in back},
         )
 
-    def take(self, positions: Sequence[int] | np.ndarray) -> "Episodes":
+    def take(self, positions: Sequence[int] | np.ndarray) -> Episodes:
         """The episodes at these positions."""
         positions = np.asarray(positions, int)
         steps = ranges(self.first_step[positions], self.lengths[positions])

@@ -1,11 +1,13 @@
 """Turn GraphML files and NetworkX graphs into tables of links and nodes."""
 
+from __future__ import annotations
+
 import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 from xml.etree import ElementTree
 
 import pandas as pd
@@ -17,8 +19,8 @@ from bayesirl.errors import InputError
 if TYPE_CHECKING:
     import networkx as nx
 
-Node: TypeAlias = tuple[Any, dict[str, Any]]  # id, attributes
-Edge: TypeAlias = tuple[Any, Any, Any, bool, dict[str, Any]]  # u, v, key, is directed, attributes
+type Node = tuple[Any, dict[str, Any]]  # id, attributes
+type Edge = tuple[Any, Any, Any, bool, dict[str, Any]]  # u, v, key, is directed, attributes
 
 
 class RawNetwork(NamedTuple):
@@ -29,7 +31,7 @@ class RawNetwork(NamedTuple):
     crs: Any
 
 
-def from_networkx(graph: "nx.Graph") -> RawNetwork:
+def from_networkx(graph: nx.Graph) -> RawNetwork:
     """A graph's links, and those of its nodes that have coordinates."""
     if graph.is_multigraph():
         keyed = graph.edges(keys=True, data=True)

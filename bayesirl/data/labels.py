@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from bayesirl.data.ids import find_ids
 from bayesirl.data.tables import Source, read_table
 from bayesirl.data.trips import Trips
 
-Labels: TypeAlias = Source | Mapping[str, str] | pd.Series
+type Labels = Source | Mapping[str, str] | pd.Series
 MEANINGS = {"good": 0.0, "bad": 1.0, "": np.nan}
 
 

@@ -72,7 +72,7 @@ class TabularMDP:
         self.rewards = None if rewards is None else self.checked(rewards)
 
     @classmethod
-    def from_gymnasium(cls, env: Any, discount: float = 0.95) -> "TabularMDP":
+    def from_gymnasium(cls, env: Any, discount: float = 0.95) -> TabularMDP:
         """The MDP of a Gymnasium env that exposes `P`, such as FrozenLake, CliffWalking or Taxi.
 
         Its states and actions are numbered from 0, whatever the `start` of the env's spaces.
@@ -214,7 +214,7 @@ def _outcomes(env: Any) -> list[np.ndarray]:
         ]
         kinds = int, int, float, int, float, bool
         return [x.astype(kind) for x, kind in zip(np.array(rows, float).T, kinds, strict=True)]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             "`P[state][action]` must be a list of (probability, next state, reward, terminated), "
             "with a number for each state and action"
@@ -280,7 +280,7 @@ class Demonstrations:
     def names(self) -> list[str]:
         return [str(name) for name in (range(len(self)) if self.ids is None else self.ids)]
 
-    def take(self, positions: Sequence[int] | np.ndarray) -> "Demonstrations":
+    def take(self, positions: Sequence[int] | np.ndarray) -> Demonstrations:
         """The trips at these positions."""
         states, actions, ids, drivers = (
             column if column is None else [column[i] for i in positions]

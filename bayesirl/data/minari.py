@@ -1,5 +1,7 @@
 """Minari data sets."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Sequence
@@ -19,7 +21,7 @@ MINARI = "minari:"
 
 
 def write_minari(
-    recordings: Sequence[Recording], env: "VectorEnv", folder: str | os.PathLike[str]
+    recordings: Sequence[Recording], env: VectorEnv, folder: str | os.PathLike[str]
 ) -> None:
     """Write what `record` gives to a new folder. Frames are kept exactly, not as JPEGs."""
     minari = import_extra("minari", "minari", "writing a Minari data set")

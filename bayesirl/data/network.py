@@ -17,7 +17,7 @@ TABLES = "links", "turns", "nodes", "shapes", "reverse", "crs"
 DEGREES = "epsg:4326"
 
 
-def _view_of(compute: Callable[["RoadNetwork"], np.ndarray]) -> Any:
+def _view_of(compute: Callable[[RoadNetwork], np.ndarray]) -> Any:
     """A cached array that is handed out as a new view each time.
 
     JAX remembers the width at which it first saw an array object. A fit runs in 64 bits, and would
@@ -58,7 +58,7 @@ class RoadNetwork:
     georeferenced: bool = False
 
     @classmethod
-    def from_links(cls, links: pd.DataFrame, nodes: pd.DataFrame | None = None) -> "RoadNetwork":
+    def from_links(cls, links: pd.DataFrame, nodes: pd.DataFrame | None = None) -> RoadNetwork:
         """Allow every turn between links that meet at a node, U-turns included."""
         position = np.arange(len(links))
         arriving = pd.DataFrame({"node": links["v"].to_numpy(), "from_link": position})
@@ -67,7 +67,7 @@ class RoadNetwork:
         return cls(links, turns.sort_values(["from_link", "to_link"], ignore_index=True), nodes)
 
     @classmethod
-    def from_tables(cls, tables: Mapping[str, pd.DataFrame]) -> "RoadNetwork":
+    def from_tables(cls, tables: Mapping[str, pd.DataFrame]) -> RoadNetwork:
         """The inverse of `to_tables`."""
         frames = tables["links"], tables["turns"], tables.get("nodes"), tables.get("shapes")
         reverse = tables["reverse"]["link"].to_numpy() if "reverse" in tables else None

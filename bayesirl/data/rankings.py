@@ -73,7 +73,7 @@ class Rankings:
     @classmethod
     def from_pairs(
         cls, episodes: Episodes, pairs: ArrayLike, raters: Sequence[str] | None = None
-    ) -> "Rankings":
+    ) -> Rankings:
         """From positions [pairs, 2], the better episode first."""
         size = len(pairs := np.asarray(pairs, int))
         ids, first_item = [str(i) for i in range(size)], 2 * np.arange(size + 1)
@@ -82,7 +82,7 @@ class Rankings:
     @classmethod
     def from_scores(
         cls, episodes: Episodes, scores: ArrayLike, pairs: int | None = None, seed: int = 0
-    ) -> "Rankings":
+    ) -> Rankings:
         """Pairs of episodes, won by the higher score or tied, that weigh as much as the scores do.
 
         A score might be a return, or the number of the checkpoint that made the episode.
@@ -105,7 +105,7 @@ class Rankings:
         raters: Sequence[str] | None = None,
         pairs: int | None = None,
         seed: int = 0,
-    ) -> "Rankings":
+    ) -> Rankings:
         """`from_scores` for the rows of a table, which are compared only within one `sheet`."""
         if pairs is not None and pairs < 1:
             raise InputError(f"scores need at least one pair, not {pairs}")
@@ -185,20 +185,20 @@ class Rankings:
                 "`score` and change its sign, so that higher is better"
             )
 
-    def take(self, positions: Sequence[int] | np.ndarray) -> "Rankings":
+    def take(self, positions: Sequence[int] | np.ndarray) -> Rankings:
         """The rankings at these positions."""
         positions = np.asarray(positions, int)
         sizes = self.sizes[positions]
         return self._select(positions, sizes, ranges(self.first_item[positions], sizes))
 
-    def among(self, episodes: np.ndarray) -> "Rankings":
+    def among(self, episodes: np.ndarray) -> Rankings:
         """What these rankings say about the episodes under a mask, leaving all others out."""
         kept = episodes[self.episode]
         sizes = np.bincount(self.ranking[kept], minlength=len(self))
         items = np.flatnonzero(kept & (sizes > 1)[self.ranking])
         return self._select(np.flatnonzero(sizes > 1), sizes[sizes > 1], items)
 
-    def snippets(self, count: int, length: int = 50, seed: int = 0) -> "Rankings":
+    def snippets(self, count: int, length: int = 50, seed: int = 0) -> Rankings:
         """`count` rankings of random snippets, each ranked as its episodes are.
 
         An episode that terminated, or that is not known not to have, goes on in an absorbing state
@@ -222,7 +222,7 @@ class Rankings:
         independent = min(count, len(self), len(np.unique(cut.label)))  # type: ignore[arg-type]
         return replace(cut, ids=ids, window=window, weight=independent / count)
 
-    def _select(self, positions: np.ndarray, sizes: np.ndarray, items: np.ndarray) -> "Rankings":
+    def _select(self, positions: np.ndarray, sizes: np.ndarray, items: np.ndarray) -> Rankings:
         return Rankings(
             self.episodes,
             [self.ids[i] for i in positions],

@@ -1,5 +1,7 @@
 """Read episodes from a table with a row per step, or from the files that RL libraries write."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 HEADER = "episode", "eps", "step", "timestep", "reward", "rewards", "action", "done", "dones"
 
 
-def read_episodes(source: "Source | Episodes | list[Recording] | MinariDataset") -> Episodes:
+def read_episodes(source: Source | Episodes | list[Recording] | MinariDataset) -> Episodes:
     """Read episodes from a table, a file of arrays, or an imitation or Minari data set.
 
     Rewards, flags and bookkeeping are recognised by name, and are not features.

@@ -1,5 +1,7 @@
 """Read a road network from a link table, a file of lines, GraphML or a NetworkX graph."""
 
+from __future__ import annotations
+
 import logging
 import os
 from dataclasses import replace
@@ -37,7 +39,7 @@ WINDING = 5.0
 
 
 def read_network(
-    source: "Source | nx.Graph", *, nodes: Source | None = None, turns: Source | None = None
+    source: Source | nx.Graph, *, nodes: Source | None = None, turns: Source | None = None
 ) -> RoadNetwork:
     """Read a road network.
 
@@ -80,7 +82,7 @@ def read_network(
     return network
 
 
-def _read_source(source: "Source | nx.Graph") -> RawNetwork:
+def _read_source(source: Source | nx.Graph) -> RawNetwork:
     if not isinstance(source, str | os.PathLike | pd.DataFrame):
         if not hasattr(source, "is_multigraph"):
             kind = type(source).__name__

@@ -138,7 +138,7 @@ def _array(values: Any, name: str) -> np.ndarray:
         if array.dtype == object and any(isinstance(x, Number | np.ndarray) for x in array.flat):
             # With a None or a word among numbers, it is faulty and must not be left out.
             return np.array(array.tolist(), float)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise InputError(f"the entries of {name} differ in shape or are not all numbers") from None
     return array
 

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from bayesirl.errors import InputError
 
 log = logging.getLogger(__name__)
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+type Source = str | os.PathLike[str] | pd.DataFrame
 
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 MISSING = ("", "-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null")
@@ -54,7 +54,7 @@ class Table:
     def __contains__(self, column: str) -> bool:
         return column in self.frame.columns
 
-    def take(self, positions: np.ndarray) -> "Table":
+    def take(self, positions: np.ndarray) -> Table:
         """The rows at these positions, or under this mask."""
         frame = self.frame.iloc[positions].reset_index(drop=True)
         return replace(self, frame=frame, rows=self.rows[positions])
@@ -80,7 +80,7 @@ class Table:
         found = ", ".join(map(repr, self.frame.columns[:20]))[:300]
         raise self.error(f"no column named {' or '.join(map(repr, names))}; found {found}")
 
-    def recognise(self, *names: str, **synonyms: Collection[str]) -> "Table":
+    def recognise(self, *names: str, **synonyms: Collection[str]) -> Table:
         """Rename the columns that stand for these ones, unless the table has them already.
 
         `recognise("trip", driver=["taxi"])` takes `trip_id` or `TripID` for `trip`; and for
@@ -181,7 +181,7 @@ def as_text(values: pd.Series) -> pd.Series:
         return values.astype("str").fillna("").str.strip()
     try:
         codes, distinct = pd.factorize(values)
-    except (TypeError, pa.ArrowException):  # Lists cannot be hashed.
+    except TypeError, pa.ArrowException:  # Lists cannot be hashed.
         codes, distinct = pd.factorize(values.astype(object).map(spell, na_action="ignore"))
     spelled = pd.array([*(spell(value).strip() for value in distinct), ""], dtype="str")
     return pd.Series(spelled.take(codes), values.index, name=values.name)

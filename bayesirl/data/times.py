@@ -84,7 +84,7 @@ def _parse(text: str, day_first: bool) -> tuple[float, str]:
         time = parser.parse(
             text, default=NO_DATE, dayfirst=day_first and bool(leading), tzinfos=offset
         )
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return np.nan, ""
     # The parser swaps day and month when it must, but one column has one order.
     swapped = leading and int(leading[1]) != (time.day if day_first else time.month)

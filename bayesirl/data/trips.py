@@ -109,7 +109,7 @@ class Trips:
                 f"used ({examples}). Check that they are on this network{mend}"
             )
 
-    def take(self, positions: Sequence[int] | np.ndarray) -> "Trips":
+    def take(self, positions: Sequence[int] | np.ndarray) -> Trips:
         """The usable trips at these positions."""
         return Trips(
             self.network,

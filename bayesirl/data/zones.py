@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 def named_zone(name: str) -> tzinfo:
     try:
         return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except ZoneInfoNotFoundError, ValueError, OSError:
         raise InputError(
             f"{name!r} is not a time zone; they are named like Europe/Lisbon"
         ) from None

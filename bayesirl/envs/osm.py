@@ -1,5 +1,7 @@
 """A simulated city in the form of an OSMnx graph, for trying the way from GPS logs."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,7 +20,7 @@ TREES = "Ash Beech Cedar Elm Fir Hazel Larch Maple Oak Pine Rowan Willow"
 BEND = 12.0
 
 
-def make_graph(size: int = 7, seed: int = 0) -> tuple["nx.MultiDiGraph", pd.Series]:
+def make_graph(size: int = 7, seed: int = 0) -> tuple[nx.MultiDiGraph, pd.Series]:
     """`make_city` in longitude and latitude, with named and curved streets.
 
     Also returns each link's true cost, by its id in `read_network(graph)`.

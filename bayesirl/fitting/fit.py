@@ -3,6 +3,7 @@
 import inspect
 import math
 import reprlib
+from annotationlib import Format
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -48,8 +49,10 @@ def fit(
     if not callable(model):
         raise InputError(f"the model must be a NumPyro model function, not {reprlib.repr(model)}")
     given = {"inference": inference, "guide": guide, "draws": draws, "seed": seed or None}
+    # Its annotations may name types that were imported only for a type checker.
+    own = inspect.signature(model, annotation_format=Format.FORWARDREF).parameters
     for name, value in (given | {"coords": coords}).items():
-        if value is not None and name in inspect.signature(model).parameters:
+        if value is not None and name in own:
             raise InputError(
                 f"`{name}` is an argument of both the model and `fit`; bind the model's with "
                 "`functools.partial`, and wrap that in a function without it"

@@ -1,5 +1,7 @@
 """Fit the built-in models to trips."""
 
+from __future__ import annotations
+
 import hashlib
 import logging
 import pickle
@@ -62,7 +64,7 @@ RBIRL_PRIORS = FeatureCosts, LinkCosts
 
 @exclusive
 def fit_routes(
-    network: "RoadNetwork | Source | nx.Graph",
+    network: RoadNetwork | Source | nx.Graph,
     trips: Trips | Source,
     *,
     model: Model | None = None,

@@ -84,8 +84,10 @@ def _product(matrix: sparse.csr_array) -> Product:
 
 
 def _rows(matrix: sparse.csr_array) -> products.Rows:
-    places = (np.asarray(a, np.int32).view(np.uint32) for a in (matrix.indptr, matrix.indices))
-    return products.Rows(*places, matrix.data.astype("f4", copy=False))
+    first, columns = (
+        np.asarray(a, np.int32).view(np.uint32) for a in (matrix.indptr, matrix.indices)
+    )
+    return products.Rows(first, columns, matrix.data.astype("f4", copy=False))
 
 
 def _cuts(matrix: sparse.csr_array) -> list[int]:

@@ -33,7 +33,7 @@ class Probes(NamedTuple):
     gradients: np.ndarray
 
     @classmethod
-    def around(cls, value_and_grad: ValueAndGrad, z: np.ndarray, offsets: np.ndarray) -> "Probes":
+    def around(cls, value_and_grad: ValueAndGrad, z: np.ndarray, offsets: np.ndarray) -> Probes:
         values, gradients = zip(*map(value_and_grad, z + offsets), strict=True)
         return cls(offsets, np.array(values), np.array(gradients))
 

@@ -22,7 +22,7 @@ class Spread(NamedTuple):
     of_gradients: np.ndarray
 
     @classmethod
-    def of(cls, gaussian: Gaussian, z: np.ndarray, gradients: np.ndarray) -> "Spread":
+    def of(cls, gaussian: Gaussian, z: np.ndarray, gradients: np.ndarray) -> Spread:
         """From draws [n, parameters], and the potential's gradient at each."""
         identity, centre = np.eye(z.shape[1]), z.mean(0)
         root = gaussian.curvature.unwhiten(identity)

@@ -63,7 +63,7 @@ class Frame(NamedTuple):
     correction: Any = None
 
     @classmethod
-    def of(cls, gaussian: Gaussian) -> "Frame":
+    def of(cls, gaussian: Gaussian) -> Frame:
         centre, curvature = gaussian.centre, gaussian.curvature
         corrected = curvature if isinstance(curvature, CorrectedCurvature) else None
         if isinstance(base := corrected.base if corrected else curvature, IterativeCurvature):

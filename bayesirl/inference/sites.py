@@ -157,7 +157,7 @@ class Guard(Messenger):
         if kind == "deterministic" or message.get("is_observed"):
             try:
                 message["value"] = jnp.asarray(message["value"])
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise InputError(f"the site {name!r} is not an array of numbers") from None
 
     def postprocess_message(self, message: dict[str, Any]) -> None:

@@ -129,7 +129,7 @@ def try_gaussian(target: Target, method: Method) -> Attempt:
             return Attempt(target, None, False, str(error), starts, params)
         except InputError:
             raise
-        except (ValueError, FloatingPointError):  # A curvature that is not finite, or is singular.
+        except ValueError, FloatingPointError:  # A curvature that is not finite, or is singular.
             return Attempt(target, None, False, "no Gaussian could be fitted", starts, params)
     if params and not settled:
         found = replace(found, problems=[*found.problems, _unsettled(params)])

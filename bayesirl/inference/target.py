@@ -77,7 +77,7 @@ class Target:
     _compiled: dict[Any, Callable[..., Any]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, call: Call, model_key: Hashable = None) -> "Target":
+    def of(cls, call: Call, model_key: Hashable = None) -> Target:
         """Calls with one `model_key` share compiled code, if their arrays have the same shapes.
 
         The key must stand for the model and for every argument that is not an array or a number.
@@ -120,13 +120,13 @@ class Target:
             structure, (dict(enumerate(leaves)) | self.inputs.arrays).values()
         )
 
-    def with_inputs(self, **changes: Any) -> "Target":
+    def with_inputs(self, **changes: Any) -> Target:
         return replace(self, inputs=self.inputs._replace(**changes))
 
-    def with_params(self, params: Mapping[str, Any]) -> "Target":
+    def with_params(self, params: Mapping[str, Any]) -> Target:
         return self.with_inputs(params={**self.params, **params})
 
-    def with_args(self, *args: Any) -> "Target":
+    def with_args(self, *args: Any) -> Target:
         """With arguments that differ only in the numbers within their traced arrays."""
         call = self.call._replace(args=args)
         return replace(self, call=call).with_inputs(arrays=_arrays(call))

@@ -10,7 +10,7 @@ from bayesirl.kernels.caching import kernel
 from bayesirl.kernels.simd import LANES, aligned, load, store
 
 # A lane that is already solved would otherwise divide zero by zero.
-TINY, NONE = np.float32([1e-30, 0])
+TINY, NONE = np.float32(1e-30), np.float32(0)
 
 
 @kernel(fastmath=True)
@@ -44,7 +44,7 @@ class Rows(NamedTuple):
 
 def zeros_like(x: ndarray, rows: int) -> ndarray:
     """The kernels below take one vector [n] or sixteen [n, LANES], in float32."""
-    return np.zeros(rows, "f4") if x.ndim == 1 else aligned.py_func(rows, np.float32(0))
+    return np.zeros(rows, "f4") if x.ndim == 1 else aligned.py_func(rows, NONE)
 
 
 def _get(x: ndarray, row: int) -> Any:

@@ -113,7 +113,7 @@ def mark_less(_: Any, array: Any, start: Any, x: Any, y: Any, mark: Any) -> Any:
 
 
 @njit(inline="always")
-def aligned(rows: int, value: float) -> Any:
+def aligned(rows: int, value: float | np.float32) -> Any:
     """[rows, LANES] of a value, starting on a cache line so that no load straddles more."""
     spare = np.full((rows + 1) * LANES, value)
     skip = -np.int64(spare.ctypes.data) % 64 // spare.itemsize

@@ -16,7 +16,7 @@ def on_all_cores(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]])
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 @cache

@@ -40,7 +40,7 @@ class Moves(NamedTuple):
     style: Array
 
     @classmethod
-    def of(cls, reward: Array) -> "Moves":
+    def of(cls, reward: Array) -> Moves:
         """Rewards alone, as in the paper."""
         return cls(reward, jnp.zeros_like(reward), jnp.zeros_like(reward))
 

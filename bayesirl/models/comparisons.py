@@ -39,7 +39,7 @@ class Comparisons:
     item: np.ndarray
 
     @classmethod
-    def of(cls, rankings: Rankings, raters: bool = True) -> "Comparisons":
+    def of(cls, rankings: Rankings, raters: bool = True) -> Comparisons:
         """From `read_rankings`."""
         if not isinstance(rankings, Rankings):
             raise InputError(f"comparisons are of Rankings, not {type(rankings).__name__}")
@@ -56,7 +56,7 @@ class Comparisons:
         return cls(rankings, rated, layout, np.column_stack(np.divmod(keys, steps)), item)
 
     @classmethod
-    def of_trips(cls, trips: Trips | Demonstrations, rankings: Any) -> "Comparisons":
+    def of_trips(cls, trips: Trips | Demonstrations, rankings: Any) -> Comparisons:
         """For rankings of trips by their ids. Each step's one feature is the number of its move."""
         problem = Problem.of(trips)
         moves = problem.planner.options[problem.planner.decision, problem.actions][problem.is_step]
@@ -141,7 +141,7 @@ class Comparisons:
             ranked.by_item = ByItem(self.item, returns, threshold)
         return ranked
 
-    def discounted(self, factor: float) -> "Comparisons":
+    def discounted(self, factor: float) -> Comparisons:
         """With every ranking's weight divided by this."""
         rankings, slots = self.rankings, self.layout.slots
         return replace(

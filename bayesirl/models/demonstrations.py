@@ -4,8 +4,6 @@ Each takes a `Problem` and the observed actions, `problem.actions`. Without thos
 actions at the same decisions.
 """
 
-from typing import TypeAlias
-
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
@@ -15,7 +13,7 @@ from bayesirl.models.choices import Choices, Moves, RobustChoices
 from bayesirl.models.rewards import RewardPrior, default_rewards
 from bayesirl.planning.problem import Problem
 
-Beta: TypeAlias = float | dist.Distribution | None
+type Beta = float | dist.Distribution | None
 
 
 def _sample_moves(problem: Problem, rewards: RewardPrior | None) -> Moves:

@@ -36,7 +36,7 @@ class Pace(NamedTuple):
     most: float
 
     @classmethod
-    def learned(cls, delay: np.ndarray, log_odds: np.ndarray) -> "Pace":
+    def learned(cls, delay: np.ndarray, log_odds: np.ndarray) -> Pace:
         """Pace counts only as far as the trips with odd routes are also slow.
 
         Args:

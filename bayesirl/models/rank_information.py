@@ -59,7 +59,7 @@ class SlotDerivatives(NamedTuple):
     ties: tuple[np.ndarray, np.ndarray, np.ndarray] | None
 
     @classmethod
-    def of(cls, ranked: Any, ranks: Array) -> "SlotDerivatives":
+    def of(cls, ranked: Any, ranks: Array) -> SlotDerivatives:
         """For a `Ranked` of known α, outside JAX. `ties` needs a threshold for each ranking."""
         shapes = [block.shape for block in ranked.slots.present]
         column = np.concatenate([np.tile(np.arange(width), size) for size, width in shapes])

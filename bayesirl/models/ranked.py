@@ -266,7 +266,7 @@ class Ranked(dist.Distribution):
         """A draw for each ranking, and what the posterior keeps of each rater."""
         return self.alpha, {}
 
-    def at_alpha(self, alpha: ArrayLike) -> "Ranked":
+    def at_alpha(self, alpha: ArrayLike) -> Ranked:
         """The same rankings with α known."""
         return Ranked(self.slots, self.expected, self.noise, self.threshold, alpha)
 

@@ -86,11 +86,11 @@ class Tabulated(dist.Distribution):
         super().__init__(validate_args=False)
 
     @classmethod
-    def of(cls, prior: dist.Distribution) -> "Tabulated":
+    def of(cls, prior: dist.Distribution) -> Tabulated:
         return cls(jnp.maximum(prior.log_prob(cls.GRID), NO_MASS))
 
     @classmethod
-    def like(cls, alpha: Array) -> "Tabulated":
+    def like(cls, alpha: Array) -> Tabulated:
         """A kernel density estimate, for a new source that is like those whose α were sampled."""
         log_gamma = jnp.log(jnp.clip(jnp.sqrt(-jnp.log(alpha)), 1e-3, 30))
         kernels = dist.LogNormal(log_gamma[:, None], KERNEL_SD).log_prob(cls.GRID)
@@ -142,7 +142,7 @@ class Quadrature:
     log_width: np.ndarray
 
     @staticmethod
-    def for_steps(steps: int) -> "Quadrature":
+    def for_steps(steps: int) -> Quadrature:
         """A rule fine enough for a source with this many observations."""
         # The posterior of γ narrows as 1/√steps.
         size = int(np.clip(2 * np.sqrt(steps), 8, 512))

@@ -27,18 +27,18 @@ class RewardNetwork:
     @classmethod
     def untrained(
         cls, module: GaussianReward, encoder: Encoder, hidden: int, trunk: Any = None
-    ) -> "RewardNetwork":
+    ) -> RewardNetwork:
         """With heads of zeros, on a trunk that gives this many features with these weights."""
         kernel = np.zeros((hidden + len(encoder.names), 2), np.float32)
         weights = {"heads": {"kernel": kernel, "bias": np.zeros(2, np.float32)}}
         return cls(module, {"params": weights | ({"trunk": trunk} if trunk else {})}, encoder)
 
     @classmethod
-    def linear(cls, encoder: Encoder, length: float) -> "RewardNetwork":
+    def linear(cls, encoder: Encoder, length: float) -> RewardNetwork:
         """On the features alone, without any frames."""
         return cls.untrained(GaussianReward(Linear(), length), replace(encoder, frame=None), 0)
 
-    def with_noise(self, slopes: np.ndarray, constant: float) -> "RewardNetwork":
+    def with_noise(self, slopes: np.ndarray, constant: float) -> RewardNetwork:
         """With these weights in σ's head."""
         heads = jax.tree.map(np.array, self.weights["params"]["heads"])
         heads["kernel"][:, 1], heads["bias"][1] = slopes, constant

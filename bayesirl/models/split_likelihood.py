@@ -19,9 +19,7 @@ class SplitLikelihood:
         self.members = list(records.members.values())
 
     @classmethod
-    def of(
-        cls, records: Records, behaviours: tuple[Behaviour, ...], rows: int
-    ) -> "SplitLikelihood":
+    def of(cls, records: Records, behaviours: tuple[Behaviour, ...], rows: int) -> SplitLikelihood:
         if (behaviours, rows) not in records.kept:
             records.kept[behaviours, rows] = cls(records, behaviours, rows)
         return records.kept[behaviours, rows]

@@ -12,7 +12,7 @@ from bayesirl.kernels import entries
 from bayesirl.kernels.elimination import Tree
 from bayesirl.kernels.simd import LANES
 
-_known: WeakKeyDictionary[RoadNetwork, "Dissection"] = WeakKeyDictionary()
+_known: WeakKeyDictionary[RoadNetwork, Dissection] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +31,13 @@ class Dissection:
     way: np.ndarray
 
     @classmethod
-    def of(cls, network: RoadNetwork) -> "Dissection":
+    def of(cls, network: RoadNetwork) -> Dissection:
         if network not in _known:
             _known[network] = cls._of_turns(network.n_links, network.from_link, network.to_link)
         return _known[network]
 
     @classmethod
-    def _of_turns(cls, size: int, source: np.ndarray, target: np.ndarray) -> "Dissection":
+    def _of_turns(cls, size: int, source: np.ndarray, target: np.ndarray) -> Dissection:
         position = _order(_undirected(size, source, target))
         source, target = position[source], position[target]
         rows = _filled(sparse.triu(_undirected(size, source, target), format="csr"))

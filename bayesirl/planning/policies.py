@@ -45,7 +45,7 @@ class PolicyIteration:
     @classmethod
     def of(
         cls, mdp: TabularMDP, successors: np.ndarray, weights: np.ndarray
-    ) -> "PolicyIteration | None":
+    ) -> PolicyIteration | None:
         """None if the factors would be too dense."""
         pattern = _pattern(mdp, MOST_SWEEPS * weights.size)
         return pattern and cls(mdp, pattern, successors, weights)

@@ -56,7 +56,7 @@ class Problem:
         per: Per = "trip",
         compiled: bool | None = None,
         cluster: Cluster | None = None,
-    ) -> "Problem":
+    ) -> Problem:
         """Lay out trips. The kernels are used on a CPU and plain JAX elsewhere, unless told."""
         check_choice("per", per, get_args(Per))
         if not isinstance(trips, Trips | Demonstrations):

@@ -68,7 +68,7 @@ class Records:
         compiled: bool = True,
         cluster: Cluster | None = None,
         chance: np.ndarray | None = None,
-    ) -> "Records":
+    ) -> Records:
         network, link, sizes = trips.network, np.concatenate(trips.paths), [*map(len, trips)]
         trip, last = np.repeat(np.arange(len(trips)), sizes), np.cumsum(sizes) - 1
         first = last + 1 - sizes
@@ -102,7 +102,7 @@ class Records:
             gaps,
         )
 
-    def like(self, trips: Trips) -> "Records":
+    def like(self, trips: Trips) -> Records:
         """Those of other trips, whose gaps are like these ones'."""
         return Records.of(trips, self.compiled, None, self.gap_chance)
 

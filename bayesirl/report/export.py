@@ -1,5 +1,7 @@
 """Link costs as GeoJSON, and on a NetworkX graph."""
 
+from __future__ import annotations
+
 import json
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +38,7 @@ def to_geojson(network: RoadNetwork, costs: pd.DataFrame) -> dict[str, Any]:
     return {"type": "FeatureCollection", "features": features}
 
 
-def new_graph(network: RoadNetwork, costs: pd.DataFrame) -> "nx.MultiDiGraph":
+def new_graph(network: RoadNetwork, costs: pd.DataFrame) -> nx.MultiDiGraph:
     import networkx as nx
 
     if "u" not in network.links:
@@ -54,7 +56,7 @@ def new_graph(network: RoadNetwork, costs: pd.DataFrame) -> "nx.MultiDiGraph":
     return graph
 
 
-def onto_graph(graph: "nx.Graph", costs: pd.DataFrame) -> "nx.Graph":
+def onto_graph(graph: nx.Graph, costs: pd.DataFrame) -> nx.Graph:
     graph = graph.to_directed()
     names = edge_names(from_networkx(graph).links)
     if not names.isin(costs.index).any():

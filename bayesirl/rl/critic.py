@@ -21,7 +21,7 @@ class Critic(NamedTuple):
     def __call__(self, x: Array) -> Array:
         return self.mean + self.sd * apply_layers(self.layers, x)[:, 0]
 
-    def rescaled(self, mean: Array, sd: Array) -> "Critic":
+    def rescaled(self, mean: Array, sd: Array) -> Critic:
         """The same function in other units (van Hasselt and others, 2016)."""
         last = self.layers[name := str(len(self.layers) - 1)]
         last = {

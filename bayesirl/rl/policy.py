@@ -82,7 +82,7 @@ class Actor(NamedTuple):
             return dist.CategoricalLogits(out, validate_args=False)
         return dist.Normal(out, jnp.exp(self.log_sd), validate_args=False).to_event(1)
 
-    def floored(self, sd: float) -> "Actor":
+    def floored(self, sd: float) -> Actor:
         if self.log_sd is None:
             return self
         return self._replace(log_sd=self.log_sd.clip(min=np.log(sd)))
@@ -127,18 +127,18 @@ class Policy:
         seed = rng.integers(2**32, dtype=np.uint32)
         return np.asarray(_sample(self.actor, self.scaler, seen, seed))
 
-    def noisier(self, sd: float) -> "Policy":
+    def noisier(self, sd: float) -> Policy:
         """This policy with another sd for its continuous actions."""
         if self.actor.log_sd is None or not sd > 0:
             raise InputError("noise needs continuous actions and a positive sd")
         log_sd = jnp.full_like(self.actor.log_sd, np.log(sd))
         return replace(self, actor=self.actor._replace(log_sd=log_sd))
 
-    def exploring(self, sd: float) -> "Policy":
+    def exploring(self, sd: float) -> Policy:
         """This policy with at least this sd for any continuous actions."""
         return replace(self, actor=self.actor.floored(sd))
 
-    def first_inputs(self, count: int) -> "Policy":
+    def first_inputs(self, count: int) -> Policy:
         """This policy for observations that stop short, with zeros in place of the rest."""
         mean, sd, clip = self.scaler
         first, rest = self.actor.layers["0"], self.scaler(np.zeros_like(mean))[count:]
@@ -171,7 +171,7 @@ class Policy:
             np.savez(file, **arrays)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Policy":
+    def load(cls, path: str | os.PathLike[str]) -> Policy:
         """Read what `save` writes."""
         try:
             with Path(path).expanduser().open("rb") as file, np.lib.npyio.NpzFile(file) as saved:

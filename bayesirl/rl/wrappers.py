@@ -1,5 +1,7 @@
 """Gymnasium wrappers that swap in a learned reward."""
 
+from __future__ import annotations
+
 import copy
 import os
 from functools import partial
@@ -35,7 +37,7 @@ class StepReward:
 
     def __init__(
         self,
-        run: "RankRun",
+        run: RankRun,
         risk: float,
         horizon: float | np.ndarray,
         pessimism: float,
@@ -93,7 +95,7 @@ class _Books:
 
     def _open_books(
         self,
-        run: "RankRun",
+        run: RankRun,
         risk: float,
         horizon: int | None,
         pessimism: float,
@@ -146,7 +148,7 @@ class LearnedReward(_Books, gym.Wrapper, gym.utils.RecordConstructorArgs):
     def __init__(
         self,
         env: gym.Env,
-        run: "RankRun",
+        run: RankRun,
         risk: float = 0.0,
         horizon: int | None = None,
         *,
@@ -180,7 +182,7 @@ class VectorLearnedReward(_Books, VectorWrapper):
     def __init__(
         self,
         env: VectorEnv,
-        run: "RankRun",
+        run: RankRun,
         risk: float = 0.0,
         horizon: int | None = None,
         *,

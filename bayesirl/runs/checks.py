@@ -60,7 +60,7 @@ def _numbers(found: Any, name: str = "") -> dict[str, float]:
         return {key: value for row in rows for key, value in row.items()}
     try:
         return {name: float(found)}
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"the statistic {name!r} gave {found!r}, and not numbers") from None
 
 

@@ -1,5 +1,7 @@
 """Run folders, which appear whole or not at all."""
 
+from __future__ import annotations
+
 import glob
 import hashlib
 import json
@@ -94,7 +96,7 @@ def read_info(path: PathLike) -> dict[str, Any]:
     return info
 
 
-def read_tables(path: PathLike, names: Iterable[str]) -> dict[str, "pd.DataFrame"]:
+def read_tables(path: PathLike, names: Iterable[str]) -> dict[str, pd.DataFrame]:
     import pandas as pd  # Not for `--help`.
 
     tables = {}
@@ -113,7 +115,7 @@ def reading(path: PathLike, name: str) -> Iterator[Path]:
         if expected and _sha256(file) != expected:
             raise ValueError("its checksum is not the one that it was saved with")
         yield file
-    except (MemoryError, ImportError):
+    except MemoryError, ImportError:
         raise
     except Exception as error:
         cause = error if file.exists() else "it is missing"

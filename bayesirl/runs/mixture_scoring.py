@@ -1,5 +1,7 @@
 """What a run keeps of a mixture of behaviours, and the scores of trips under it."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -114,7 +116,7 @@ class MixtureScorer:
                 bar.update()
         return np.minimum(log_total - np.log(size), 0), chances_by_name(self.behaviours, chances)
 
-    def option_log_probs(self, problem: "Problem") -> np.ndarray:
+    def option_log_probs(self, problem: Problem) -> np.ndarray:
         """[steps, width], for the ordinary driver at the posterior mean."""
         records, planner = problem.records, problem.planner
         network, options = records.trips.network, planner.options[planner.decision]
@@ -155,7 +157,7 @@ def trip_table(
     table = pd.DataFrame(columns, pd.Index(trips.ids, name="trip", dtype="str"))
     rewards = scorer.mean_rewards(trips.network, list(members := trips.members))
     if np.isfinite(rewards).all():
-        each = map(excess, map(trips.take, members.values()), rewards)
+        each = map(excess, map(trips.take, members.values()), rewards, strict=False)
         table = table.join(pd.concat(each))
     timed = trips.times is not None and np.isfinite(trips.times[:, 1]).any()
     return table.assign(time_ratio=np.exp(delay)) if timed else table

@@ -11,6 +11,7 @@ from bayesirl.runs import folder
 
 # Smaller arrays would save less than their index of chunks takes.
 FEWEST_BYTES = 20_000
+MOST_ROWS, MOST_COLUMNS = 1000, 256
 
 
 def write(tree: xr.DataTree, file: Path) -> None:
@@ -25,7 +26,12 @@ def write(tree: xr.DataTree, file: Path) -> None:
 def _packing(array: xr.DataArray) -> dict[str, Any]:
     if array.nbytes < FEWEST_BYTES or array.dtype.kind not in "fiub":
         return {}
-    return {"zlib": True, "complevel": 1, "shuffle": True}
+    # Draws of the same few quantities pack best together.
+    chunk, room = [min(array.shape[-1], MOST_COLUMNS)], MOST_ROWS
+    for size in array.shape[-2::-1]:
+        chunk.insert(0, min(size, room))
+        room //= chunk[0]
+    return {"zlib": True, "complevel": 1, "shuffle": True, "chunksizes": tuple(chunk)}
 
 
 def read(path: folder.PathLike, name: str, groups: tuple[str, ...] = ()) -> xr.DataTree:

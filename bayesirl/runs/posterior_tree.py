@@ -29,10 +29,14 @@ def posterior_tree(
     target, sites = posterior.target, posterior.target.sites
     compiled = target.jit(_at_draw if pointwise else _without_terms)
     values, terms, variables = over_draws(
-        lambda z, i: compiled(z, np.uint32([seed, i])), posterior.z, "log-likelihood", numbered=True
+        lambda z, i: compiled(z, np.array([seed, i], "u4")),
+        posterior.z,
+        "log-likelihood",
+        numbered=True,
     )
     if not exact:
-        values, terms = jax.tree.map(rounded, (values, terms))
+        values = jax.tree.map(rounded, values)
+        terms = {site: rounded(array, tail=True) for site, array in terms.items()}
     dims = dict(sites.dims)
     for site, own in variables.items():
         for name, value in own.items():

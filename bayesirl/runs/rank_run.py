@@ -58,7 +58,7 @@ class RankRun(Run):
     def has_steps(self) -> bool:
         return self.steps is not None or "values" in self.tables
 
-    def with_episodes(self, episodes: Any) -> "RankRun":
+    def with_episodes(self, episodes: Any) -> RankRun:
         """This run, given back episodes that were too large for its folder, or had frames."""
         episodes, ids = read_episodes(episodes), self.tables["episodes"].index
         if ((positions := pd.Index(episodes.ids).get_indexer(ids)) < 0).any():
@@ -186,7 +186,7 @@ class RankRun(Run):
     def has_hidden_layers(self) -> bool:
         return self.info["settings"]["reward"] not in ("linear", "quadratic", "smooth", "gp")
 
-    def with_trunk(self, trunk: nn.Module) -> "RankRun":
+    def with_trunk(self, trunk: nn.Module) -> RankRun:
         """This run, given back the user's own module, whose code a folder does not hold."""
         return replace(self, given=self._network_on(trunk))
 

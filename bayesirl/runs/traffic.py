@@ -1,5 +1,7 @@
 """A run's answers about a demand, under the mixture or under RBIRL and its baselines."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -34,14 +36,14 @@ class Traffic:
         left: Which turns of the `whole` network the `network` still has.
     """
 
-    scorer: "Scorer | MixtureScorer"
+    scorer: Scorer | MixtureScorer
     whole: RoadNetwork
     closed: np.ndarray
     network: RoadNetwork
     left: np.ndarray
 
     @classmethod
-    def of(cls, scorer: Any, network: RoadNetwork, closed: np.ndarray) -> "Traffic":
+    def of(cls, scorer: Any, network: RoadNetwork, closed: np.ndarray) -> Traffic:
         return cls(scorer, network, closed, *traffic.with_closed(network, closed))
 
     def split(self, demand: Demand) -> tuple[Demand, Demand]:

@@ -16,10 +16,11 @@ JITTER = 1e-5
 LARGE, STEP = 100_000, 1 / 12
 
 
-def rounded(draws: np.ndarray, axes: int = 2) -> np.ndarray:
+def rounded(draws: np.ndarray, axes: int = 2, tail: bool = False) -> np.ndarray:
     """Draws along the first `axes`, without the digits that are only noise, so that they compress.
 
-    Each step is a power of two. The error in a draw is under 0.025 sd, and a mean's far less.
+    Each step is a power of two. A draw moves by about 0.02 sd, and a mean far less. The lower
+    `tail`, whose shape LOO fits, can be given finer steps.
     """
     if draws.size < LARGE or len(rows := draws.reshape(-1, *draws.shape[axes:])) < 20:
         return draws
@@ -28,6 +29,8 @@ def rounded(draws: np.ndarray, axes: int = 2) -> np.ndarray:
         sd = (sample[-1 - len(sample) // 4] - sample[len(sample) // 4]) / 1.35
         step = np.exp2(np.floor(np.log2(STEP * sd)))
         step = np.where((step > 1e-20) & (step < np.inf), step, 2.0**-70).astype(rows.dtype)
+        if tail:
+            step = np.where(rows <= sample[len(sample) // 5], step / 16, step)
         ends = rows.min(0), rows.max(0)
         # Within the draws' own range, so that a positive cost stays positive.
         found = np.clip(np.rint(rows / step) * step + 0, *ends)
@@ -80,7 +83,7 @@ def group(
     for site, array in arrays.items():
         named = dims.get(site, [])
         named = [*named, *(f"{site}_dim_{i}" for i in range(array.ndim - 2 - len(named)))]
-        axes[site] = ["chain", "draw", *map(dimension, named, array.shape[2:])]
+        axes[site] = ["chain", "draw", *map(dimension, named, array.shape[2:], strict=False)]
     used = {dim for named in axes.values() for dim in named}
     variables: dict[str, Any] = {}
     for site, array in arrays.items():

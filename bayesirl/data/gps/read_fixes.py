@@ -136,7 +136,7 @@ def _points(table: Table, column: str) -> tuple[np.ndarray, np.ndarray, np.ndarr
         try:
             points = _parsed(cell)
             found.append(np.pad(points, ((0, 0), (0, 1)), constant_values=np.nan)[:, [0, 1, 2]])
-        except (ValueError, TypeError, IndexError, shapely.errors.ShapelyError):
+        except ValueError, TypeError, IndexError, shapely.errors.ShapelyError:
             cause = "is no list of [lon, lat] and no WKT line; a spreadsheet may have cut it short"
             table.refuse(np.arange(len(table)) == position, column, cause)
     x, y, third = np.concatenate(found).T

@@ -20,7 +20,7 @@ TURN_COSTS = {"left": 0.5, "right": 0.5, "u_turn": 3.0}
 # Fixes in one square of so many metres share a query of the index.
 CELL = 60.0
 
-_known: WeakKeyDictionary[RoadNetwork, "RoadMap"] = WeakKeyDictionary()
+_known: WeakKeyDictionary[RoadNetwork, RoadMap] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +39,13 @@ class RoadMap:
     tree: shapely.STRtree
 
     @classmethod
-    def of(cls, network: RoadNetwork) -> "RoadMap":
+    def of(cls, network: RoadNetwork) -> RoadMap:
         if network not in _known:
             _known[network] = cls._drawn(network)
         return _known[network]
 
     @classmethod
-    def _drawn(cls, network: RoadNetwork) -> "RoadMap":
+    def _drawn(cls, network: RoadNetwork) -> RoadMap:
         if network.points is None or network.points.isna().any(axis=1).all():
             raise InputError(
                 "GPS fixes cannot be matched to a network without coordinates; give --nodes, or "

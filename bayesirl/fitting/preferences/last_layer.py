@@ -30,7 +30,7 @@ class Prior(NamedTuple):
     group: np.ndarray
 
     @classmethod
-    def shared(cls, size: int, length: float, sd: float | None) -> "Prior":
+    def shared(cls, size: int, length: float, sd: float | None) -> Prior:
         """One sd for all, learned unless it is given, for items of about this length."""
         return cls(np.full(size, sd or length**-0.5), np.full(size, -1 if sd else 0))
 
@@ -101,7 +101,7 @@ class LastLayer:
     def layout(self) -> Layout:
         return self.comparisons.layout
 
-    def discounted(self, discount: float) -> "LastLayer":
+    def discounted(self, discount: float) -> LastLayer:
         """With another `discount`. It shares the compiled code."""
         other = copy.copy(self)
         other.comparisons = self.comparisons.discounted(discount / self.discount)

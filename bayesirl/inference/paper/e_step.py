@@ -41,7 +41,7 @@ class Evidence:
     sparse: bool = field(default=True, metadata={"static": True})
 
     @classmethod
-    def of(cls, choices: RobustChoices, beta: Array | float, eta: float = 1.0) -> "Evidence":
+    def of(cls, choices: RobustChoices, beta: Array | float, eta: float = 1.0) -> Evidence:
         sparse = isinstance(choices.prior, dist.Exponential)
         return cls(
             choices.curves(jnp.asarray(choices.problem.actions)), beta, eta, choices.knots, sparse

@@ -62,7 +62,7 @@ class EM:
             )
 
     @classmethod
-    def paper(cls) -> "EM":
+    def paper(cls) -> EM:
         return cls(m_step="policywalk", corrected=False, eta=0.5)
 
     @property
