@@ -41,11 +41,9 @@ def test_a_busy_rater_counts_in_full_only_if_they_share_the_others_taste():
 
 
 def test_answers_count_in_full_beside_a_few_earlier_rankings_that_they_correct():
-    names, values = (
-        [UNNAMED] * 40 + ["ann"] * 600,
-        np.repeat([TRUE + OTHER, TRUE], [40, 600], axis=0),
-    )
-    rankings = logistic_pairs(EPISODES, values, 640, np.random.default_rng(1), names)
+    names = [UNNAMED] * 150 + ["ann"] * 900
+    values = np.repeat([TRUE + 2 * OTHER, TRUE], [150, 900], axis=0)
+    rankings = logistic_pairs(EPISODES, values, len(names), np.random.default_rng(1), names)
     run = bi.fit_ranks(EPISODES, rankings, draws=50)
     assert (run.raters["weight"] == 1).all()
     assert np.corrcoef(run.returns["mean"], TRUE)[0, 1] > 0.97

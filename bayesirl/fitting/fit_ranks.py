@@ -143,11 +143,13 @@ def fit_ranks(
             )
             if likelihood == "expected" and form.mode.items.variance is None:
                 likelihood = "t-rex"
+            if form.network is not network:
+                sums = form.network.sums(rankings.episodes, layer.spans)
             layer, network, noise_terms = form.layer, form.network, form.noise_terms
             shares = votes.shares(layer, form.mode)
             estimate = head.infer(layer, form.mode, inference, draws, seed)
             split = votes.unknown_sign(form.mode.derivatives.raters, rated)
-        features = records.features(layer, network).assign(
+        features = records.features(layer, network, sums).assign(
             rank_model.to_keep(estimate.items, noise_terms)
         )
         tree = head.head_tree(layer, estimate, features, seed)

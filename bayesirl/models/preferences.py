@@ -14,10 +14,12 @@ import numpyro.distributions as dist
 from jax import Array
 
 from bayesirl.models import reliability
-from bayesirl.models.neural import GaussianReward, Steps, noise_sd
+from bayesirl.models.neural import MLP, GaussianReward, Steps, noise_sd
 from bayesirl.models.ranked import Ranked, Slots, ranked_items
 
 Likelihood = Literal["expected", "published", "t-rex"]
+# An MLP trains on this many steps at a time.
+BLOCK = 512
 
 
 class Batch(NamedTuple):
@@ -99,6 +101,25 @@ def _sample_variance(noise: Noise) -> Array:
     return jax.nn.relu(span_sums(sd**2, noise.span))
 
 
+def _moments(reward: GaussianReward, weights: Any, steps: Steps) -> tuple[Array, ...]:
+    """μ and σ of each step."""
+
+    def of(steps: Steps) -> tuple[Array, ...]:
+        return reward.apply(weights, steps)[1:]  # type: ignore[return-value]
+
+    count, is_mlp = len(steps.features), isinstance(reward.trunk, MLP)  # type: ignore[arg-type]
+    if count < 8 * BLOCK or not is_mlp or jax.default_backend() != "cpu":
+        return of(steps)
+
+    def blocks(x: Array) -> Array:
+        rows = jnp.pad(x, [(0, -count % BLOCK)] + [(0, 0)] * (x.ndim - 1))
+        return rows.reshape(-1, BLOCK, *x.shape[1:])
+
+    # Working the layers out again within the CPU's cache is twice as quick as keeping them all.
+    found = jax.lax.map(jax.checkpoint(of), jax.tree.map(blocks, steps))
+    return tuple(x.ravel()[:count] for x in found)
+
+
 def gr_irl(
     batch: Batch,
     ranks: Array | None = None,
@@ -120,7 +141,7 @@ def gr_irl(
         total: How many rankings there are in all, if this is a minibatch.
     """
     weights = numpyro.param("network", lambda key: reward.init(key, batch.steps))
-    _, mean, sd = reward.apply(weights, batch.steps)  # type: ignore[misc]
+    mean, sd = _moments(reward, weights, batch.steps)
     mean, variance = span_sums(mean, batch.span), span_sums(sd**2, batch.span)
 
     alpha: Array | float = 1.0

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from scipy import sparse
 
 from bayesirl.data.encoder import Encoder
 from bayesirl.data.episodes import Episodes
@@ -80,7 +81,9 @@ class RewardNetwork:
             pieces = pieces if start else np.zeros((len(marks), chunk.shape[1]))
             piece = np.searchsorted(marks, np.arange(start, start + len(chunk)), side="right")
             piece, first = np.unique(piece, return_index=True)
-            pieces[piece] += np.add.reduceat(chunk, first)
+            # Several times as quick as `np.add.reduceat`.
+            rows = np.ones(len(chunk)), np.arange(len(chunk)), np.append(first, len(chunk))
+            pieces[piece] += sparse.csr_array(rows) @ chunk
             start += len(chunk)
         running = np.cumsum(pieces, axis=0, out=pieces)
         sums = running[span[1:-1:2]]

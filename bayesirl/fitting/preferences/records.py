@@ -35,9 +35,8 @@ def add_findings(draft: RankRun, layer: LastLayer) -> None:
     tables["feature_scales"] = draft.feature_scales(episodes)
 
 
-def features(layer: LastLayer, network: RewardNetwork) -> xr.Dataset:
-    """The last layer's features, with their means per step."""
-    sums = network.sums(layer.rankings.episodes, layer.spans)
+def features(layer: LastLayer, network: RewardNetwork, sums: np.ndarray) -> xr.Dataset:
+    """The last layer's features, with their means per step, from the network's `sums`."""
     inputs, trunk = network.encoder.names, network.module.trunk
     names = [f"(hidden {i})" for i in range(sums.shape[1] - 2 - len(inputs))] + inputs
     if isinstance(trunk, Quadratic):
