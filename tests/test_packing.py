@@ -2,6 +2,8 @@
 
 import copy
 import shutil
+import subprocess
+import sys
 
 import arviz_stats
 import cloudpickle
@@ -60,3 +62,9 @@ def test_a_loaded_run_is_lazy_and_outlives_its_folder(city_run, tmp_path):
         xr.testing.assert_equal(other.tree["posterior"], city_run.tree["posterior"])
     run.save(tmp_path / "again")
     xr.testing.assert_equal(bi.load(tmp_path / "again").tree["moves"], city_run.tree["moves"])
+
+
+def test_a_process_that_never_frees_a_loaded_run_exits_cleanly(city_run, tmp_path):
+    city_run.save(tmp_path / "run")
+    code = "import gc, bayesirl as bi; run = [bi.load('run')]; run.append(run); gc.freeze()"
+    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 0

@@ -1,11 +1,13 @@
 """A run's ArviZ tree as a compressed netCDF file, whose arrays are unpacked when first used."""
 
-import io
 from pathlib import Path
 from typing import Any
 
+import h5netcdf
 import h5py
 import xarray as xr
+from xarray.backends import H5NetCDFStore
+from xarray.backends.file_manager import PickleableFileManager
 
 from bayesirl.runs import folder
 
@@ -37,11 +39,20 @@ def _packing(array: xr.DataArray) -> dict[str, Any]:
 def read(path: folder.PathLike, name: str, groups: tuple[str, ...] = ()) -> xr.DataTree:
     with folder.reading(path, name) as file:
         # A copy of the packed bytes, since the folder may be replaced while the run is in use.
-        content = file.read_bytes()
-        # h5netcdf prints a traceback of its own if it is the first to find the root damaged.
-        with h5py.File(io.BytesIO(content)) as opened:
-            dict(opened.attrs)
-        tree = xr.open_datatree(content, engine="h5netcdf")
+        tree = _tree(H5NetCDFStore(PickleableFileManager(_open, file.read_bytes()), mode="r"))
         if missing := [group for group in groups if group not in tree]:
             raise ValueError(f"it has no group {missing[0]!r}")
     return tree
+
+
+def _tree(store: H5NetCDFStore) -> xr.DataTree:
+    children = {name: _tree(store.get_child_store(name)) for name in store.ds.groups}
+    return xr.DataTree(xr.open_dataset(store, engine="store"), children)
+
+
+def _open(content: bytes) -> h5netcdf.File:
+    # Not on a `BytesIO`, with which a file that is still open at exit crashes the process.
+    image = h5py.File.in_memory(content)
+    # h5netcdf prints a traceback of its own if it is the first to find the root damaged.
+    dict(image.attrs)
+    return h5netcdf.File(image, "r", decode_vlen_strings=True)
