@@ -113,8 +113,8 @@ FEATURES = {
         lambda: bi.load("reward").suggest("episodes.csv", count=100),
     ),
     "folds": (
-        "compare reward reward --folds 5",
-        lambda: bi.compare([bi.load("reward")] * 2, folds=5),
+        "compare reward exact --folds 5",
+        lambda: bi.compare([bi.load("reward"), bi.load("exact")], folds=5),
     ),
     "simulator alone": (None, lambda: step(lambda env: env)),
     "wrapper": (None, lambda: step(lambda env: bi.VectorLearnedReward(env, paying, pessimism=1))),

@@ -15,6 +15,8 @@ from bayesirl.planning.soft import SoftValues
 
 # A waypoint that lies ahead is summed over so many links, which are spread evenly over the network.
 WAYPOINTS = 16 * LANES
+# Pairs are summed so many at a time, and in logs if their sum is smaller than this.
+BLOCK, UNDERFLOW = 256, 1e-280
 
 
 class UnderWay:
@@ -48,7 +50,9 @@ class UnderWay:
         )
         self._waypoints = np.argsort(Dissection.of(network).position)[spaced]
         self._setting_out = sorted({one.waypoint for one in behaviours if one.waypoint is not None})
-        self._links, self._row = np.unique(records.link, return_inverse=True)
+        self._links, row = np.unique(records.link, return_inverse=True)
+        # Each distinct pair of a visit's link and its trip's first.
+        self._pairs, self._pair = np.unique([row, row[self._first]], axis=1, return_inverse=True)
         pairs = np.stack(
             [self._links.repeat(len(spaced)), np.tile(self._waypoints, len(self._links))]
         )
@@ -96,12 +100,8 @@ class UnderWay:
             # A link is yet to come only by a loop.
             later[here] = np.log(np.expm1(later[here].clip(LEAST_LOOP)))
             to_go[to_go < LOG_ZERO / 2] = 0
-            blocks = np.array_split(np.arange(len(self._row)), 1 + len(self._row) // 10_000)
-            sums = [
-                special.logsumexp(later[self._row[b]] - to_go[self._row[self._first[b]]], 1)
-                for b in blocks
-            ]
-            total = running[row] + np.concatenate(sums) - np.log(len(self._waypoints))
+            sums = _log_dots(later, -to_go, *self._pairs)[self._pair]
+            total = running[row] + sums - np.log(len(self._waypoints))
             found[row] = np.where(self._arrived, NEVER, total)
         return found
 
@@ -124,3 +124,17 @@ class UnderWay:
         while len(at := np.flatnonzero(position >= span)):
             total[at], span = np.logaddexp(total[at], total[at - span]), 2 * span
         return total
+
+
+def _log_dots(a: np.ndarray, b: np.ndarray, in_a: np.ndarray, in_b: np.ndarray) -> np.ndarray:
+    """`logsumexp(a[in_a] + b[in_b], 1)`, with an exponential for each row and not for each pair."""
+    top_a, top_b = (x.max(1, initial=LOG_ZERO) for x in (a, b))
+    exp_a, exp_b, found = np.exp(a - top_a[:, None]), np.exp(b - top_b[:, None]), []
+    for start in range(0, len(in_a), BLOCK):
+        i, j = in_a[start : start + BLOCK], in_b[start : start + BLOCK]
+        dots = np.vecdot(exp_a[i], exp_b[j])
+        logs = np.log(dots.clip(UNDERFLOW)) + top_a[i] + top_b[j]
+        if (lost := dots < UNDERFLOW).any():
+            logs[lost] = special.logsumexp(a[i[lost]] + b[j[lost]], 1)
+        found.append(logs)
+    return np.concatenate(found)
