@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import linalg
+from scipy.linalg import blas
 from scipy.special import expit
 
 from bayesirl.data.episodes import Episodes
@@ -135,7 +136,7 @@ def _most_telling(
         # The posterior as that answer will leave it, so that the next pair asks something else.
         step = covariance @ apart[best] * weight[best] ** 0.5
         covariance, moved = covariance - np.outer(step, step), apart @ step
-        reach -= np.outer(moved, step @ spread)
+        reach = blas.dger(-1, step @ spread, moved, a=reach.T, overwrite_a=True).T  # In place.
         posterior_variance, taken[best] = np.maximum(posterior_variance - moved**2, 0), True
 
 

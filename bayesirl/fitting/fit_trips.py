@@ -35,7 +35,7 @@ from bayesirl.forking import exclusive
 from bayesirl.inference.paper.em import EM
 from bayesirl.inference.paper.search import EMSearch
 from bayesirl.inference.strategy import Method
-from bayesirl.inference.target import MOST_KEPT, Call, Target
+from bayesirl.inference.target import Call, Target
 from bayesirl.models.demonstrations import Beta
 from bayesirl.models.rewards import (
     BUILT_IN,
@@ -55,6 +55,9 @@ if TYPE_CHECKING:
     import networkx as nx
 
 log = logging.getLogger(__name__)
+
+# Code that is compiled for more steps than this is not kept, since it holds on to their trips.
+MOST_KEPT = 1_000_000
 
 Model = Literal["mixture", "rbirl", "gbirl", "birl"] | Callable[..., None]
 Inference = Literal["laplace", "mode", "nuts", "em"] | EM

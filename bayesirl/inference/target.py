@@ -7,11 +7,12 @@ from numbers import Number
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 from numpyro import handlers
-from numpyro.distributions import biject_to
+from numpyro.distributions import ExpandedDistribution, LogNormal, Normal, biject_to
 from numpyro.infer import init_to_mean, init_to_sample
 from numpyro.infer.util import potential_energy
 from numpyro.primitives import Messenger
@@ -23,8 +24,8 @@ from bayesirl.inference.sites import Guard, Sites, unconstrained
 
 # Parameters and observations.
 SMALL = 500, 5000
-# Compiled code holds on to its first arguments, so it is kept for few models, and few numbers each.
-KEPT_MODELS, MOST_KEPT = 8, 1_000_000
+# Compiled code holds on to the arguments that are not traced, so it is kept for few models.
+KEPT_MODELS = 8
 
 
 class Call(NamedTuple):
@@ -83,7 +84,7 @@ class Target:
         The key must stand for the model and for every argument that is not an array or a number.
         """
         blank = cls(call, Sites(), Inputs({}, _arrays(call), {}, {}), np.empty(0))
-        if model_key is not None and sum(x.size for x in blank.inputs.arrays.values()) < MOST_KEPT:
+        if model_key is not None:
             sites, compiled = _shared((model_key, *_signature(call.args)))
             blank = replace(blank, sites=sites, _compiled=compiled)
         sites = blank.sites
@@ -137,7 +138,9 @@ class Target:
         A `brief` function runs too few times to be worth optimising.
         """
         if function not in self._compiled:
-            shell = replace(self, inputs=Inputs({}, {}, {}, {}), _compiled={})
+            args = self.with_inputs(arrays=dict.fromkeys(self.inputs.arrays, 0)).args
+            call = self.call._replace(args=args)
+            shell = replace(self, call=call, inputs=Inputs({}, {}, {}, {}), _compiled={})
             self._compiled[function] = (brief_jit if brief else jax.jit)(
                 lambda inputs, *args: function(replace(shell, inputs=inputs), *args)
             )
@@ -225,8 +228,18 @@ def _signature(args: Any) -> tuple[Hashable, ...]:
     return structure, *arrays, *(x for x in leaves if isinstance(x, Number))
 
 
+def _mean(site: dict[str, Any]) -> Array | None:
+    """`init_to_mean` also compiles a sampler for each site, in case its mean is not finite."""
+    if site["type"] == "sample" and site["value"] is None:
+        prior = site["fn"]
+        each = prior.base_dist if type(prior) is ExpandedDistribution else prior
+        if type(each) in (Normal, LogNormal):
+            return jnp.broadcast_to(1.0 * prior.mean, prior.shape(site["kwargs"]["sample_shape"]))
+    return init_to_mean(site)
+
+
 def _at_prior_mean(target: Target) -> tuple[dict[str, Array], dict[str, Any]]:
-    trace, sites = target.trace_from(0, init_to_mean), target.sites
+    trace, sites = target.trace_from(0, _mean), target.sites
     for name, site in () if sites.shapes else trace.items():
         sites.note(name, site)
     return unconstrained(trace), {name: trace[name]["value"] for name in sites.constraints}
