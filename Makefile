@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs bench
 
 demo: $(VENV)/installed
 	$(VENV)/bin/bayesirl demo
@@ -16,6 +16,14 @@ lint: $(VENV)/installed-dev
 
 docs: $(VENV)/installed-dev
 	$(VENV)/bin/mkdocs build
+
+# make bench DATA=FOLDER sets this checkout beside another revision, by default version 0.3.0.
+AGAINST ?= 9c2844a
+bench: $(VENV)/installed-dev
+	other=$$(mktemp -d) && trap 'rm -rf "$$other"' EXIT && git archive $(AGAINST) | tar -xC "$$other" \
+		&& $(VENV)/bin/python benchmarks/commands.py "$(DATA)" "$$other"
+	$(VENV)/bin/python benchmarks/soft_values.py "$(DATA)/shanghai/links.csv"
+	$(VENV)/bin/python benchmarks/gradient.py "$(DATA)/shanghai"
 
 # The library alone.
 $(VENV)/installed: pyproject.toml
