@@ -169,7 +169,9 @@ def test_conjugate_gradients_stand_in_for_the_dense_matrix(city, city_run, monke
     run = bi.fit_routes(city[0], city[2], model="rbirl", draws=400)
     assert run.converged
     assert (abs(run.costs["mean"] - city_run.costs["mean"]) < 0.6 * city_run.costs["sd"]).all()
-    assert np.median(run.costs["sd"] / city_run.costs["sd"]) == pytest.approx(1, abs=0.08)
+    # The costs share their scale, so the median has the Monte Carlo error of one ratio of sds.
+    ratio = np.median(run.costs["sd"] / city_run.costs["sd"])
+    assert ratio == pytest.approx(1, abs=3 * 400**-0.5)
 
 
 def test_a_fit_that_stops_short_says_so_everywhere(city, monkeypatch, tmp_path):
