@@ -8,9 +8,10 @@ import pytest
 from helpers import integrate_gamma, network_of, trips_of
 from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC, NUTS, Predictive, log_likelihood
-from scipy import special, stats
+from scipy import sparse, special, stats
 
 import bayesirl as bi
+from bayesirl.inference import gram
 from bayesirl.inference.curvature import (
     CorrectedCurvature,
     DenseCurvature,
@@ -178,6 +179,22 @@ def test_every_curvature_samples_the_inverse_of_its_matrix():
     np.testing.assert_allclose(
         [corrected.unwhiten_transposed(row) for row in np.eye(5)], unwhiten.T
     )
+
+
+@pytest.mark.parametrize("rows", [1, 5, 16])
+def test_conjugate_gradients_solve_as_a_dense_matrix_does_with_either_form_of_jacobian(rows):
+    rng = np.random.default_rng(rows)
+    root, slopes = (
+        sparse.random_array(s, density=0.2, rng=rng).tocsr() for s in [(60, 30), (30, 20)]
+    )
+    prior, b = rng.uniform(0.5, 2, 20), rng.normal(size=(rows, 20))
+    whole = (root @ slopes).toarray()
+    expected = np.linalg.solve(whole.T @ whole + np.diag(prior), b.T).T
+    for curvature in (
+        gram.by_matrix(root, slopes, prior),
+        gram.by_products(root, lambda x: slopes @ x.T, lambda y: (slopes.T @ y).T, prior),
+    ):
+        np.testing.assert_allclose(curvature.solve(b, 1e-6), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("small", [0, 500])
