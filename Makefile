@@ -1,13 +1,16 @@
 PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test notebooks lint docs bench
 
 demo: $(VENV)/installed
 	$(VENV)/bin/bayesirl demo
 
 test: $(VENV)/installed-dev
-	$(VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile --ignore tests/test_notebooks.py
+
+notebooks: $(VENV)/installed-dev
+	$(VENV)/bin/pytest -q -n auto --maxprocesses 4 tests/test_notebooks.py
 
 lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff check .

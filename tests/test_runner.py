@@ -136,7 +136,7 @@ def test_routes_on_a_cluster_that_loses_a_worker_are_as_they_are_here(
 
     def killing(cluster, function, *args):
         """The worker dies with the third such piece of work on it."""
-        calls.append(function.__name__)
+        calls.append(getattr(function, "func", function).__name__)
         future = hold(cluster, function, *args)
         if calls[-1] == killed_in and calls.count(killed_in) == 3:
             future.result()
