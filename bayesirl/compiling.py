@@ -1,18 +1,34 @@
 """How JAX compiles, and what it keeps of that."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from bayesirl import cache
 
 # For functions that run so briefly that optimising them would only cost time.
 brief_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+
+
+def in_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
+    """`function(rows)`, a block at a time, for a function that treats each row alone.
+
+    Its gradient works each block out again. Within a CPU's cache that is quicker than keeping all.
+    """
+    count = len(jax.tree.leaves(rows)[0])
+
+    def blocks(x: jax.Array) -> jax.Array:
+        padded = jnp.pad(x, [(0, -count % size)] + [(0, 0)] * (x.ndim - 1))
+        return padded.reshape(-1, size, *x.shape[1:])
+
+    found = jax.lax.map(jax.checkpoint(function), jax.tree.map(blocks, rows))
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], found)
 
 
 @contextmanager

@@ -28,9 +28,8 @@ def generate(links, trips, destinations):
     """Softmax drivers, a tenth of them with α = 0.3, walked together for each destination."""
     network, costs = bi.envs.make_city(round(0.5 + (links / 4) ** 0.5))
     rng, backward = np.random.default_rng(0), network.graph(costs[network.to_link]).T.tocsr()
-    turns = network.first_turn[:-1, None] + np.arange(4)
-    ahead = network.to_link[np.minimum(turns, network.n_turns - 1)]
-    entering = np.where(turns < network.first_turn[1:, None], costs[ahead], np.inf)
+    ahead = network.to_link[network.turn_table]
+    entering = np.where(network.turn_table >= 0, costs[ahead], np.inf)
     paths, each = [], trips // destinations
     for end in rng.choice(network.n_links, destinations, replace=False):
         to_go = csgraph.dijkstra(backward, indices=end, limit=2 * REACH)

@@ -57,7 +57,7 @@ def test_flows_are_conserved_and_keep_off_closed_links_on_any_network(seed):
 
 def so_far(paths, destination):
     trips = Trips(NETWORK, [*map(str, range(len(paths)))], [*map(np.array, paths)])
-    under_way = UnderWay(Records.of(trips, True), KINDS, 3, np.full(len(paths), destination))
+    under_way = UnderWay(Records.of(trips), KINDS, 3, np.full(len(paths), destination))
     found = np.exp(under_way.log_probs(np.vstack([LOG_WEIGHT, HABIT])))
     return np.split(found, np.cumsum([*map(len, paths)])[:-1], axis=1)
 

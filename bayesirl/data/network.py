@@ -105,6 +105,12 @@ class RoadNetwork:
         return np.searchsorted(self.from_link, np.arange(self.n_links + 1))
 
     @property
+    def turn_table(self) -> np.ndarray:
+        """[links, width], the turns out of each link, and then −1s."""
+        turns = self.first_turn[:-1, None] + np.arange(np.diff(self.first_turn).max())
+        return np.where(turns < self.first_turn[1:, None], turns, -1)
+
+    @property
     def measure(self) -> str | None:
         """The column that says how long links are: `length`, or else `travel_time`."""
         usable = (name for name in MEASURES if name in self.links and (self.links[name] > 0).any())

@@ -81,7 +81,7 @@ def _safest_path(
     usable = np.ones(network.n_turns, bool)
     for mean in costs.mean(0), weights @ costs / ROUNDS:
         graph = network.graph(mean)
-        so_far, to_go = map(csgraph.dijkstra, (graph, graph.T), (True, True), ends, strict=False)
+        so_far, to_go = map(csgraph.dijkstra, (graph, graph.T), (True, True), ends, strict=True)
         usable &= so_far[network.from_link] + mean + to_go[network.to_link] <= cvars.min() * (
             1 + 1e-9
         )

@@ -98,7 +98,7 @@ def run_of(
     }
     if problem and Behaviours in target.sites.kinds.values():
         return _mixture_run(posterior, problem, tree, info)
-    if problem and (run := _trip_run(posterior, problem, tree, info)):
+    if problem and (run := _trip_run(posterior, problem, tree, info, exact=is_own)):
         return run
 
     tables, info["sources"], info["terms"] = {}, {}, {}
@@ -126,7 +126,7 @@ def _scores(target: Target, z: Array) -> Scores:
 
 
 def _trip_run(
-    posterior: Posterior, problem: Problem, tree: xr.DataTree, info: dict[str, Any]
+    posterior: Posterior, problem: Problem, tree: xr.DataTree, info: dict[str, Any], exact: bool
 ) -> Run | None:
     target, settings, z = posterior.target, info["settings"], posterior.thinned(SCORING_DRAWS)
     (kind,) = target.sites.kinds.values()
@@ -134,7 +134,7 @@ def _trip_run(
     settings["policy"] = None if kind.policy is Choices.policy else kind.__name__  # type: ignore[attr-defined]
 
     draws = over_draws(target.jit(_kept_moves(settings["model"]), target.small), z, "rewards")
-    tree["moves"] = moves = scoring.kept_group(draws)
+    tree["moves"] = moves = scoring.kept_group(draws, exact)
     if settings["model"] in ("birl", *scoring.PRIORS):
         table = Scorer(moves, settings["model"], settings["eta"]).score(problem)
     elif "prior" in moves and moves["prior"].isnull().any():

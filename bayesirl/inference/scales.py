@@ -60,8 +60,8 @@ class ScaleTuner:
         # The rule creeps where the data are weak, so a secant through two steps sets a stride.
         slowing = np.divide(change, self.change, np.zeros_like(change), where=self.change != 0)
         self.stride = np.where(slowing < 1, self.stride / (1 - slowing.clip(max=0.9)), 1).clip(1, 3)
-        if target.sites.smooth:  # It takes few steps between updates, so the rule can swing.
-            self.stride[slowing < -0.5] = 0.5
+        # With few steps between updates, it can also swing.
+        self.stride[slowing < -0.5] = 0.5
         self.change = change
         scales = map(np.asarray, self.first * now * np.exp(self.stride * change))
         return target.with_params(dict(zip(self.names, scales, strict=True))), np.abs(change).max()

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -33,8 +34,7 @@ class Sites:
         scale_of: From `numpyro.param(..., scale_of=site)`: the param is the sd of that site, which
             is Gaussian around zero, so that MacKay's rule can set it.
         constraints: Of each param.
-        positions: Where each latent site is in the unconstrained vector.
-        free_shapes: The shape of each there.
+        free_shapes: The shape of each latent site on the unconstrained scale.
         term_dims, source_dims: The `term_dim` and `source_dim` of observed sites that have them.
     """
 
@@ -49,15 +49,15 @@ class Sites:
     familiar: list[str] = field(default_factory=list)
     scale_of: dict[str, str] = field(default_factory=dict)
     constraints: dict[str, Any] = field(default_factory=dict)
-    positions: dict[str, np.ndarray] = field(default_factory=dict)
     free_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     term_dims: dict[str, str] = field(default_factory=dict)
     source_dims: dict[str, str] = field(default_factory=dict)
 
-    def lay_out(self, shapes: dict[str, tuple[int, ...]]) -> None:
-        ends = np.cumsum([*map(math.prod, shapes.values())])
-        self.positions = dict(zip(shapes, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
-        self.free_shapes = shapes
+    @cached_property
+    def positions(self) -> dict[str, np.ndarray]:
+        """Where each latent site is in the unconstrained vector."""
+        ends = np.cumsum([*map(math.prod, self.free_shapes.values())])
+        return dict(zip(self.free_shapes, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
 
     def unravel(self, z: Array) -> dict[str, Array]:
         """From the unconstrained vector to the sites."""

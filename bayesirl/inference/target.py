@@ -92,8 +92,7 @@ class Target:
         if not sum(value.size for value in values.values()):
             fixed = f", only the params {[*params]}" if params else ""
             raise InputError(f"the model has no `numpyro.sample` site to infer{fixed}")
-        if not sites.positions:
-            sites.lay_out({name: value.shape for name, value in values.items()})
+        sites.free_shapes = {name: value.shape for name, value in values.items()}
         start = np.concatenate([value.ravel() for value in values.values()])
         return replace(blank, start=start).with_params(params)
 

@@ -131,3 +131,37 @@ def pull_back(
             gradients[0, index.option_move[o]] += in_habit[o - first]
             gradients[1, index.option_move[o]] -= in_gap[o - first]
     return gradients
+
+
+@kernel()
+def sum_pairs(
+    start: int,
+    stop: int,
+    index: Index,
+    plain: ndarray,
+    scaled: ndarray,
+    q: ndarray,
+    habit: ndarray,
+    style: ndarray,
+    alpha: ndarray,
+    weight: ndarray,
+) -> None:
+    """Fill the rows of `choice_information.sums`, given the α and the weight of each unit."""
+    width = q.shape[1]
+    gap, odds = np.empty(TILE * width), np.empty(width)
+    for low in range(start, stop, TILE):
+        high = min(low + TILE, stop)
+        _gaps(low, high, index, q, style, gap)
+        plain[low:high], scaled[low:high] = 0, 0
+        for s in range(index.first_step[low], index.first_step[high]):
+            decision, unit = index.step_decision[s], index.step_unit[s]
+            odds[:] = 0
+            for o in range(index.first_option[decision], index.first_option[decision + 1]):
+                logit = alpha[unit] * gap[o - index.first_option[low]] + habit[index.option_move[o]]
+                odds[index.option_column[o]] = np.exp(logit)
+            scale, pair = weight[unit] / odds.sum() ** 2, 0
+            for a in range(width):
+                for b in range(a + 1, width):
+                    plain[decision, pair] += scale * odds[a] * odds[b]
+                    scaled[decision, pair] += scale * odds[a] * odds[b] * alpha[unit] ** 2
+                    pair += 1

@@ -86,7 +86,7 @@ class Behaviours(dist.Distribution):
             shape = len(self.behaviours), self.problem.n_trips
             paths = bridge.differentiable(likelihood.log_probs, likelihood.gradient, shape, tables)
         else:
-            parts = map(plain_paths.log_probs, likelihood.parts, tables, strict=False)
+            parts = map(plain_paths.log_probs, likelihood.parts, tables, strict=True)
             paths = jnp.hstack([*parts])[:, np.argsort(np.concatenate(likelihood.members))]
         return paths + self.log_share[:, None]
 

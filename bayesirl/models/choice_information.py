@@ -1,40 +1,58 @@
 """The Fisher information of a problem's choices, which stands in for their Hessian.
 
-The Hessian itself is no use: the log-likelihood has a kink wherever two routes tie.
+The Hessian itself is no use: the log-likelihood has a kink wherever two routes tie. That of
+one softmax, diag(p) − ppᵀ, is the sum over pairs of options a < b of pₐ·p_b·(eₐ − e_b)(eₐ − e_b)ᵀ.
 """
 
-from functools import cache, partial
+from functools import cache
 from itertools import combinations
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 from scipy import sparse
 
+from bayesirl.kernels import bridge, softmax, threads
 from bayesirl.planning.problem import Problem
 
 # A pair of options with less information than this is rounded at random to it, or to nothing.
 SLIGHT = 0.01
+# That threshold rises until so many pairs are left: in all, or for each move if that is more.
+MOST_PAIRS, PAIRS_PER_MOVE = 2_000_000, 10
 
 
-def information(
-    problem: Problem, reward: Array, log_probs: Array, alpha: Array, weight: Array | float
-) -> Partial:
-    """Called outside JAX, it gives S, where SᵀS is the information about the fields of `Moves`.
+def sums(problem: Problem, log_probs: Array, alpha: Array, weight: Array) -> list[Array]:
+    """Σ weight·pₐ·p_b over the steps of each decision, and the same times α²: [decisions, pairs].
 
     Args:
         log_probs: [steps, width], of each option.
-        alpha: [steps, 1], taken as known.
-        weight: [steps, 1] or one number, how much each step counts.
+        alpha: [groups], taken as known.
+        weight: [trips], how much each counts.
     """
+    planner, pairs = problem.planner, _pairs(log_probs.shape[1])
+    both = weight[problem.trip, None] * jnp.exp(log_probs[:, pairs].sum(-1))
+    each = both, both * alpha[problem.group, None] ** 2
+    return [jax.ops.segment_sum(x, planner.decision, len(planner.options)) for x in each]
+
+
+def compiled_sums(
+    problem: Problem, reward: Array, habit: Array, style: Array, alpha: Array, weight: Array
+) -> list[Array]:
+    """`sums` for the usual policy, without an array for all the steps."""
     planner = problem.planner
-    # diag(p) − ppᵀ is the sum over pairs a < b of pₐ·p_b·(eₐ − e_b)(eₐ − e_b)ᵀ.
-    both = weight * jnp.exp(log_probs[:, _pairs(planner.options.shape[1])].sum(-1))
-    by_decision = planner.decision, len(planner.options)
-    sums = (jax.ops.segment_sum(x, *by_decision) for x in (both, both * alpha**2))
-    return Partial(partial(_root, problem), reward, *sums)
+    if problem.per == "action":
+        weight = weight[problem.trip]
+    else:
+        alpha = alpha[problem.group_of_trip]
+
+    def fill(*arrays: np.ndarray) -> None:
+        threads.in_parts(softmax.sum_pairs, planner.cuts, problem.index[0], *arrays)
+
+    q = planner.q_values(reward)
+    out = jax.ShapeDtypeStruct((len(q), len(_pairs(q.shape[1]))), q.dtype)
+    moves = jnp.append(habit, 0), jnp.append(style, 0)
+    return bridge.call(fill, [out, out], q, *moves, alpha, weight)
 
 
 @cache
@@ -42,14 +60,18 @@ def _pairs(width: int) -> np.ndarray:
     return np.array([*combinations(range(width), 2)], int).reshape(-1, 2)
 
 
-def _root(
+def root(
     problem: Problem, reward: np.ndarray, plain: np.ndarray, scaled: np.ndarray
 ) -> sparse.csr_array:
-    planner = problem.planner
-    level = SLIGHT * np.random.default_rng(0).random(plain.shape, np.float32)
-    decision, pair = np.nonzero(plain > level)
+    """S, where SᵀS is the information about the fields of `Moves`, from the two `sums`."""
+    planner, least = problem.planner, SLIGHT
+    priority = plain / np.random.default_rng(0).random(plain.shape, np.float32).clip(1e-9)
+    most = max(MOST_PAIRS, PAIRS_PER_MOVE * planner.n_moves)
+    while np.count_nonzero(priority > least) > most:
+        least *= 1.5
+    decision, pair = np.nonzero(priority > least)
     plain, scaled = plain[decision, pair], scaled[decision, pair]
-    plain, scaled = np.sqrt(np.maximum(SLIGHT / plain, 1) * [plain, scaled], dtype=np.float32)
+    plain, scaled = np.sqrt(np.maximum(least / plain, 1) * [plain, scaled], dtype=np.float32)
     columns = _pairs(planner.options.shape[1])[pair]
     in_reward = planner.contrasts(reward, decision, columns).astype(np.float32)
     in_reward.data *= np.repeat(scaled, np.diff(in_reward.indptr))

@@ -5,6 +5,7 @@ per trip, which NumPyro sums; `pointwise` always returns one per trip.
 """
 
 import copy
+from functools import partial
 from typing import NamedTuple, Self
 
 import jax
@@ -15,7 +16,7 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from bayesirl.models.choice_information import information
+from bayesirl.models import choice_information
 from bayesirl.models.curves import COARSE, FINE, compiled_curves, option_log_probs
 from bayesirl.models.reliability import ANOMALOUS, Integrated, checked_prior, integrate
 from bayesirl.planning.problem import Problem
@@ -144,11 +145,12 @@ class Choices(dist.Distribution):
 
     def information(self, actions: Array) -> Partial:
         problem, alpha = self.problem, self.expected_alpha(actions)
-        weight = 1.0 if self.weight is None else self.weight[problem.trip, None]
-        log_probs = self.option_log_probs(alpha)
-        return information(
-            problem, self.moves.reward, log_probs, alpha[problem.group, None], weight
-        )
+        weight = jnp.ones(problem.n_trips) if self.weight is None else self.weight
+        if problem.compiled and type(self).policy is Choices.policy and self.follows_policy():
+            sums = choice_information.compiled_sums(problem, *self.moves, alpha, weight)
+        else:
+            sums = choice_information.sums(problem, self.option_log_probs(alpha), alpha, weight)
+        return Partial(partial(choice_information.root, problem), self.moves.reward, *sums)
 
     def expected_alpha(self, actions: Array) -> Array:
         """[groups], given the actions."""
@@ -257,12 +259,8 @@ class RobustChoices(Choices):
 
     def integrate(self, curves: Array, steps: np.ndarray, key: Array | None = None) -> Integrated:
         """Integrate α out of curves that each sum this many steps."""
-        return integrate(
-            lambda rows, alpha: curves[rows] @ self.knots.basis(alpha).T,
-            4 * steps if self.fine else steps,
-            self.prior,
-            key,
-        )
+        steps = 4 * steps if self.fine else steps
+        return integrate(curves, self.knots.basis, steps, self.prior, key)
 
     def log_prob(self, value: Array) -> Array:
         terms = self.integrate(self.curves(value), self.problem.group_steps).log_evidence

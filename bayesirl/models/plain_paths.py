@@ -14,13 +14,10 @@ from bayesirl.planning.soft import SoftValues
 
 def entries(values: SoftValues, log_weight: Array) -> list[Array]:
     """As `values(log_weight)`."""
-    network, found = values.network, []
-    turns = network.first_turn[:-1, None] + np.arange(np.diff(network.first_turn).max())
-    allowed = turns < network.first_turn[1:, None]
-    turns = np.where(allowed, turns, 0)
+    network, turns, found = values.network, values.network.turn_table, []
     for row, (start, end) in zip(jnp.asarray(log_weight, float), values.pairs, strict=True):
         ends, column = np.unique(end, return_inverse=True)
-        weights = jnp.where(allowed, row[turns], -np.inf)
+        weights = jnp.where(turns >= 0, row[turns], -np.inf)
         found.append(soft_values(weights, network.to_link[turns], ends)[start, column])
     return found
 

@@ -13,6 +13,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
+from bayesirl.compiling import in_blocks
 from bayesirl.models import reliability
 from bayesirl.models.neural import MLP, GaussianReward, Steps, noise_sd
 from bayesirl.models.ranked import Ranked, Slots, ranked_items
@@ -108,16 +109,8 @@ def _moments(reward: GaussianReward, weights: Any, steps: Steps) -> tuple[Array,
         return reward.apply(weights, steps)[1:]  # type: ignore[return-value]
 
     count, is_mlp = len(steps.features), isinstance(reward.trunk, MLP)  # type: ignore[arg-type]
-    if count < 8 * BLOCK or not is_mlp or jax.default_backend() != "cpu":
-        return of(steps)
-
-    def blocks(x: Array) -> Array:
-        rows = jnp.pad(x, [(0, -count % BLOCK)] + [(0, 0)] * (x.ndim - 1))
-        return rows.reshape(-1, BLOCK, *x.shape[1:])
-
-    # Working the layers out again within the CPU's cache is twice as quick as keeping them all.
-    found = jax.lax.map(jax.checkpoint(of), jax.tree.map(blocks, steps))
-    return tuple(x.ravel()[:count] for x in found)
+    blocked = count >= 8 * BLOCK and is_mlp and jax.default_backend() == "cpu"
+    return in_blocks(of, steps, BLOCK) if blocked else of(steps)
 
 
 def gr_irl(

@@ -392,12 +392,7 @@ class RatedRanked(Ranked):
         counts = np.array(self.counts)
 
         def one_sign(curves: Array) -> reliability.Integrated:
-            return reliability.integrate(
-                lambda rows, alpha: curves[rows] @ RATER_KNOTS.basis(alpha).T,
-                counts,
-                self.prior,
-                key,
-            )
+            return reliability.integrate(curves, RATER_KNOTS.basis, counts, self.prior, key)
 
         evidence, size, _, draw = jax.vmap(one_sign, 1)(self.curves(ranks))
         joint = evidence + np.log([[1 - CONTRARY], [CONTRARY]])

@@ -5,6 +5,7 @@ A source is whatever gives evidence about a reward: an action, a trip, a driver 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +17,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from scipy.special import roots_legendre
 
+from bayesirl.compiling import in_blocks
 from bayesirl.errors import InputError
 
 # A source is anomalous when its α is below this.
@@ -25,6 +27,8 @@ TRUSTING = 1.5
 # The sds of |γ| in two classes. Narrower ones would fall between the quadrature's nodes.
 CLASS_SDS = np.array([0.08, 0.25])
 KERNEL_SD, NO_MASS = 0.2, -1e4
+# More sources than the first of these are integrated in blocks of the second, to bound memory.
+MANY_SOURCES, BLOCK = 16_384, 512
 
 
 def laplace(beta: ArrayLike) -> dist.Distribution:
@@ -177,30 +181,37 @@ class Integrated(NamedTuple):
 
 
 def integrate(
-    log_likelihood: Callable[[np.ndarray, np.ndarray], Array],
+    curves: Array,
+    basis: Callable[[np.ndarray], np.ndarray],
     steps: np.ndarray,
     prior: dist.Distribution,
     key: Array | None = None,
 ) -> Integrated:
     """Integrate α out for every source, each on a rule that suits its number of `steps`.
 
-    `log_likelihood(sources, alpha)` is [sources, nodes]. Without a `key`, `draw` is the median.
+    The log-likelihood [sources, nodes] is `curves @ basis(alpha).T`. Without a `key`, `draw` is the
+    median.
     """
     ceiling = 2 * 4 ** np.ceil(np.log2(np.maximum(steps, 8) / 2) / 2).astype(int)
     parts = []
     for size in np.unique(ceiling):
-        rule = Quadrature.for_steps(int(size))
-        joint = log_likelihood(np.flatnonzero(ceiling == size), rule.alpha) + rule.log_weights(
-            prior
-        )
-        evidence = jax.nn.logsumexp(joint, -1)
-        posterior = jnp.exp(joint - evidence[:, None])
-        level = (
-            0.5
-            if key is None
-            else jax.random.uniform(jax.random.fold_in(key, size), (len(joint), 1))
-        )
-        draw = jnp.take(rule.alpha, (jnp.cumsum(posterior, -1) < level).sum(-1), mode="clip")
-        parts.append((evidence, posterior @ rule.alpha, posterior @ (rule.alpha < ANOMALOUS), draw))
+        rule, own = Quadrature.for_steps(int(size)), curves[np.flatnonzero(ceiling == size)]
+        level = jnp.full((len(own), 1), 0.5)
+        if key is not None:
+            level = jax.random.uniform(jax.random.fold_in(key, size), level.shape)
+        on_rule = partial(_on_nodes, rule.alpha, basis(rule.alpha), rule.log_weights(prior))
+        many = len(own) > MANY_SOURCES
+        parts.append(in_blocks(on_rule, (own, level), BLOCK) if many else on_rule((own, level)))
     order = np.argsort(np.argsort(ceiling, kind="stable"))
     return Integrated(*(jnp.concatenate(column)[order] for column in zip(*parts, strict=True)))
+
+
+def _on_nodes(
+    alpha: np.ndarray, basis: np.ndarray, log_weights: Array, sources: tuple[Array, Array]
+) -> Integrated:
+    curves, level = sources
+    joint = curves @ basis.T + log_weights
+    evidence = jax.nn.logsumexp(joint, -1)
+    posterior = jnp.exp(joint - evidence[:, None])
+    draw = jnp.take(alpha, (jnp.cumsum(posterior, -1) < level).sum(-1), mode="clip")
+    return Integrated(evidence, posterior @ alpha, posterior @ (alpha < ANOMALOUS), draw)

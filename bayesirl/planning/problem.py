@@ -163,7 +163,7 @@ class Problem:
     def records(self) -> Records:
         if not isinstance(self.data, Trips):
             raise InputError("a mixture of behaviours is for trips on roads; use rbirl for an MDP")
-        return Records.of(self.data, self.compiled, self.cluster, self.gap_chance)
+        return Records.of(self.data, self.cluster, self.gap_chance)
 
     @cached_property
     def index(self) -> tuple[softmax.Index, np.ndarray, np.ndarray]:

@@ -33,7 +33,6 @@ class Records:
     """A *visit* is a recorded link, and a *step* leads from one to the next: a turn, or a gap.
 
     Attributes:
-        compiled: Whether a model is to use the kernels, or plain JAX.
         cluster: Where the likelihood is worked, if not on this machine.
         gap_chance: [links], that a gap goes on through each. By default these trips show it.
         link, trip: [visits], in order.
@@ -48,7 +47,6 @@ class Records:
     """
 
     trips: Trips
-    compiled: bool
     cluster: Cluster | None
     gap_chance: np.ndarray
     link: np.ndarray
@@ -63,11 +61,7 @@ class Records:
 
     @classmethod
     def of(
-        cls,
-        trips: Trips,
-        compiled: bool = True,
-        cluster: Cluster | None = None,
-        chance: np.ndarray | None = None,
+        cls, trips: Trips, cluster: Cluster | None = None, chance: np.ndarray | None = None
     ) -> Records:
         network, link, sizes = trips.network, np.concatenate(trips.paths), [*map(len, trips)]
         trip, last = np.repeat(np.arange(len(trips)), sizes), np.cumsum(sizes) - 1
@@ -91,7 +85,6 @@ class Records:
         gaps = np.stack(np.divmod(keys, network.n_links))
         return cls(
             trips,
-            compiled,
             cluster,
             chance,
             *visits,
@@ -104,7 +97,7 @@ class Records:
 
     def like(self, trips: Trips) -> Records:
         """Those of other trips, whose gaps are like these ones'."""
-        return Records.of(trips, self.compiled, None, self.gap_chance)
+        return Records.of(trips, None, self.gap_chance)
 
     @cached_property
     def before(self) -> np.ndarray:

@@ -61,10 +61,7 @@ class RoutePlanner(RouteChoices):
         return q_values(reward)
 
     def _plain_q(self, reward: Array) -> Array:
-        network = self.network
-        degree = np.diff(network.first_turn)
-        allowed = np.arange(degree.max()) < degree[:, None]
-        turns = np.where(allowed, network.first_turn[:-1, None] + np.arange(degree.max()), 0)
+        network, turns = self.network, self.network.turn_table
         successors = network.to_link[turns][..., None]
         usable = (reward <= 0).all()
         reward = jnp.where(usable, reward, 0)
@@ -73,7 +70,7 @@ class RoutePlanner(RouteChoices):
             arrived = jnp.arange(network.n_links) == destination
             floor = jnp.where(arrived, 0.0, -1e30)
             weights = jnp.ones(successors.shape)
-            return optimal_values(reward[turns], successors, weights, allowed, floor)
+            return optimal_values(reward[turns], successors, weights, turns >= 0, floor)
 
         value = jax.vmap(values_for)(jnp.asarray(self.destinations))
         turning = (self.options >= 0) & (self.options < network.n_turns)

@@ -66,9 +66,7 @@ def _scored(
 ) -> list[pd.DataFrame]:
     members, rows = trips.members, scorer.draws.sizes["row"]
     parts = [
-        UnderWay(
-            Records.of(trips.take(own), True, None, gap_chance), scorer.behaviours, rows, bound[own]
-        )
+        UnderWay(Records.of(trips.take(own), None, gap_chance), scorer.behaviours, rows, bound[own])
         for own in members.values()
     ]
     bad = np.array([one.name != DIRECT for one in scorer.behaviours])

@@ -157,7 +157,7 @@ def trip_table(
     table = pd.DataFrame(columns, pd.Index(trips.ids, name="trip", dtype="str"))
     rewards = scorer.mean_rewards(trips.network, list(members := trips.members))
     if np.isfinite(rewards).all():
-        each = map(excess, map(trips.take, members.values()), rewards, strict=False)
+        each = map(excess, map(trips.take, members.values()), rewards, strict=True)
         table = table.join(pd.concat(each))
     timed = trips.times is not None and np.isfinite(trips.times[:, 1]).any()
     return table.assign(time_ratio=np.exp(delay)) if timed else table

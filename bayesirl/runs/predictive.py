@@ -92,13 +92,9 @@ class Predictive:
         names = {site: str(array.name) for site, array in arrays.items()}
 
         def over(function: Any, description: str, prior: bool = False) -> Any:
-            compiled, rows = target.jit(function), np.arange(len(self.latent)).reshape(*shape, 1)
-            given = self._prior[0] if prior else self.latent
-            return over_draws(
-                lambda row: compiled(given[row[0]], row[0]),
-                rows,
-                description,
-            )
+            compiled, given = target.jit(function), self._prior[0] if prior else self.latent
+            blank = np.empty((*shape, 1))
+            return over_draws(lambda _, i: compiled(given[i], i), blank, description, numbered=True)
 
         def simulated(prior: bool, target: Target, latent: Any, draw: int) -> tuple[Any, Any]:
             values, new = forward(target, latent, self.sites, self._key(draw, prior))

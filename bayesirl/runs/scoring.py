@@ -47,12 +47,13 @@ def kept(choices: Choices, model: str) -> dict[str, Array]:
     return jax.tree.map(jnp.asarray, found)
 
 
-def kept_group(arrays: Mapping[str, np.ndarray]) -> xr.Dataset:
+def kept_group(arrays: Mapping[str, np.ndarray], exact: bool) -> xr.Dataset:
     def dims(name: str, ndim: int) -> list[str]:
         own = [f"{name}_dim_{i}" for i in range(ndim - 1)]
         return ["sample", *(["move"] if name in Moves._fields else own)]
 
-    arrays = {name: rounded(a, 1) if name in Moves._fields else a for name, a in arrays.items()}
+    if not exact:
+        arrays = {**arrays, **{name: rounded(arrays[name], 1) for name in Moves._fields}}
     return xr.Dataset({name: (dims(name, a.ndim), a) for name, a in arrays.items()})
 
 

@@ -56,7 +56,7 @@ def match_points(
     quality, ends = _quality(points, miss, first, last).round(3), np.cumsum(size)
     seen[ends - size] = seen[ends - 1] = True
     filled = ~seen | np.repeat(quality < POOR, size)
-    spans = [*map(slice, (ends - size)[usable].tolist(), ends[usable].tolist(), strict=False)]
+    spans = [*map(slice, (ends - size)[usable].tolist(), ends[usable].tolist(), strict=True)]
     by_piece = [links[span] for span in spans], [filled[span] for span in spans]
     return Pieces(use, first[usable], last[usable], *by_piece, quality[usable])
 
