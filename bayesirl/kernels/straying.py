@@ -1,8 +1,8 @@
 """Each path's log-probability under each behaviour, summed over where it strayed; and its gradient.
 
-A trip is first laid out as a sheet with a column for each link that it visits. Its rows are running
-sums of the turns' log-weights, entries of log Z, and three constants. Every way of straying at a
-visit is then a sum of a few of its cells, which is worked for sixteen visits at a time.
+A few trips at a time are laid out as a sheet, with a column for each link that they visit. Its rows
+are running sums of the turns' log-weights, entries of log Z, and three constants. Every way of
+straying at a visit is then a sum of a few of its cells, which is worked for sixteen visits at once.
 """
 
 from typing import Any, NamedTuple
@@ -17,6 +17,9 @@ from bayesirl.kernels.weights import LOG_ZERO
 # The sheet's first rows: the log chances that a lapse begins there and that the waypoint is there,
 # and the turns that are recorded before the next gap or the end.
 ONSET, WAYPOINT, ROOM, RUNNING = range(4)
+# Trips to a sheet. Loops over one trip are too short to run well, and a sheet must fit the cache.
+TILE = 16
+LANE_NUMBERS = np.arange(LANES, dtype=float)
 
 
 class Paths(NamedTuple):
@@ -51,16 +54,18 @@ def log_probs(
 
     If `where` [ways, visits] has any rows, it gets the chance of each way, given its behaviour.
     """
-    sheet, chance, sums = _scratch(paths, weight)
-    for trip in range(start, stop):
-        begin, end = paths.first[trip], paths.first[trip + 1]
+    sheet, chance = _scratch(paths, weight)
+    for low in range(start, stop, TILE):
+        high = min(low + TILE, stop)
+        begin, end = paths.first[low], paths.first[high]
         _lay_out(paths, begin, end, weight, z, sheet)
-        _chances(paths, end - begin, sheet, chance, sums)
+        for trip in range(low, high):
+            last = paths.first[trip + 1] - begin - 1
+            for behaviour, row in enumerate(paths.row):
+                out[behaviour, trip] = sheet[RUNNING + row, last] - z[paths.ends[trip, row]]
+            _add_straying(paths, trip, paths.first[trip] - begin, sheet, chance, out)
         for way in range(len(where)):
             _copy(chance[way, : end - begin], where[way, begin:end])
-        for behaviour, row in enumerate(paths.row):
-            sums[behaviour] += sheet[RUNNING + row, end - begin - 1] - z[paths.ends[trip, row]]
-        out[:, trip] = sums
 
 
 @kernel()
@@ -78,42 +83,41 @@ def flows(
     `shape` and `entries` are their sizes, and `where` is as `log_probs` filled it.
     """
     weight_flow, z_flow = np.zeros(shape), np.zeros(entries)
-    back, chance, _ = _scratch(paths, weight_flow)
-    rows, width = shape[1], back.shape[1]
-    for trip in range(start, stop):
-        begin, end = paths.first[trip], paths.first[trip + 1]
-        for way in range(len(paths.ways)):
-            _copy(where[way, begin:end], chance[way])
-            store(chance, way * width + end - begin, splat(0.0))
-            for at in range(0, end - begin, LANES):
-                each = load(chance, way * width + at) * flow[paths.ways[way, 0], trip]
-                for i in range(paths.cells.shape[1]):
-                    cell = paths.cells[way, i, 0] * width + paths.cells[way, i, 1] + at
-                    store(back, cell, load(back, cell) + each * paths.cells[way, i, 2])
-
-        for behaviour, row in enumerate(paths.row):
-            back[RUNNING + row, end - begin - 1] += flow[behaviour, trip]
-            z_flow[paths.ends[trip, row]] -= flow[behaviour, trip]
-        for at in range(end - begin - 1, -1, -1):
-            turn = paths.turn[begin + at]
-            if turn >= 0:
-                for row in range(rows):
-                    weight_flow[turn, row] += back[RUNNING + row, at]
-                    back[RUNNING + row, at - 1] += back[RUNNING + row, at]
-            for i in range(paths.entry.shape[1]):
-                z_flow[paths.entry[begin + at, i]] += back[RUNNING + rows + i, at]
+    back, chance = _scratch(paths, weight_flow)
+    width, by_visit = back.shape[1], np.zeros(back.shape[1])
+    for low in range(start, stop, TILE):
+        high = min(low + TILE, stop)
+        begin, end = paths.first[low], paths.first[high]
         for row in range(len(back)):
             for at in range(0, end - begin, LANES):
                 store(back, row * width + at, splat(0.0))
+        for way in range(len(paths.ways)):
+            for trip in range(low, high):
+                for at in range(paths.first[trip] - begin, paths.first[trip + 1] - begin, LANES):
+                    store(by_visit, at, splat(flow[paths.ways[way, 0], trip]))
+            _copy(where[way, begin:end], chance[0])
+            store(chance, end - begin, splat(0.0))
+            for i in range(paths.cells.shape[1]):
+                cell = paths.cells[way, i, 0] * width + paths.cells[way, i, 1]
+                sign = float(paths.cells[way, i, 2])
+                for at in range(0, end - begin, LANES):
+                    each = load(chance, at) * load(by_visit, at) * sign
+                    store(back, cell + at, load(back, cell + at) + each)
+        for trip in range(low, high):
+            last = paths.first[trip + 1] - begin - 1
+            for behaviour, row in enumerate(paths.row):
+                back[RUNNING + row, last] += flow[behaviour, trip]
+                z_flow[paths.ends[trip, row]] -= flow[behaviour, trip]
+        _pull_back(paths, begin, end, back, weight_flow, z_flow)
     return weight_flow, z_flow
 
 
 @kernel()
 def _scratch(paths: Paths, weight: ndarray) -> Any:
     ahead = paths.ways[:, 1].max() if len(paths.ways) else 0
-    width = np.diff(paths.first).max() + ahead + LANES
+    width = TILE * np.diff(paths.first).max() + ahead + LANES
     sheet = np.zeros((RUNNING + weight.shape[1] + paths.entry.shape[1], width))
-    return sheet, np.zeros((len(paths.ways), width)), np.zeros(len(paths.row))
+    return sheet, np.zeros((len(paths.ways), width))
 
 
 @kernel(inline=True, allocates=False)
@@ -123,48 +127,71 @@ def _copy(source: ndarray, target: ndarray) -> None:
         target[at] = source[at]
 
 
-@kernel(inline=True)
+@kernel(inline=True, allocates=False)
 def _lay_out(paths: Paths, begin: int, end: int, weight: ndarray, z: ndarray, out: ndarray) -> None:
-    size, rows = np.uint64(end - begin), weight.shape[1]
-    turn, entry = paths.turn[begin:end], paths.entry[begin:end]
+    size, rows = np.uint64(end - begin), np.uint64(weight.shape[1])
+    turn, entry, running = paths.turn[begin:end], paths.entry[begin:end], out[RUNNING:]
     for row in range(RUNNING):
         _copy(paths.constants[row, begin:end], out[row])
-    for row in range(rows):
-        running, line = 0.0, out[RUNNING + row]
-        for at in range(size):
-            running = 0 if turn[at] < 0 else running + weight[np.uint32(turn[at]), row]
-            line[at] = running
-    for i in range(entry.shape[1]):
-        line = out[RUNNING + rows + i]
+    for at in range(size):
+        step, before = np.uint32(turn[at]), at - np.uint64(1)
+        for row in range(rows):
+            running[row, at] = 0 if turn[at] < 0 else running[row, before] + weight[step, row]
+    for i in range(np.uint64(entry.shape[1])):
+        line = running[rows + i]
         for at in range(size):
             line[at] = z[entry[at, i]]
-    store(out, ROOM * out.shape[1] + end - begin, splat(-1.0))
 
 
-@kernel(inline=True)
-def _chances(paths: Paths, size: int, sheet: ndarray, out: ndarray, sums: ndarray) -> None:
-    """Each behaviour's log-sum over its ways, or 0 if it has none; and each way's share of it."""
-    width, ways = sheet.shape[1], paths.ways
-    sums[:], way = 0, 0
+@kernel(inline=True, allocates=False)
+def _pull_back(
+    paths: Paths, begin: int, end: int, back: ndarray, weight_flow: ndarray, z_flow: ndarray
+) -> None:
+    """The transpose of `_lay_out`."""
+    size, rows = np.uint64(end - begin), np.uint64(weight_flow.shape[1])
+    turn, entry, running = paths.turn[begin:end], paths.entry[begin:end], back[RUNNING:]
+    for done in range(size):
+        at = size - done - np.uint64(1)
+        step, before = np.uint32(turn[at]), at - np.uint64(1)
+        if turn[at] >= 0:
+            for row in range(rows):
+                weight_flow[step, row] += running[row, at]
+                running[row, before] += running[row, at]
+    for at in range(size):
+        for i in range(np.uint64(entry.shape[1])):
+            z_flow[entry[at, i]] += running[rows + i, at]
+
+
+@kernel(inline=True, allocates=False)
+def _add_straying(
+    paths: Paths, trip: int, column: int, sheet: ndarray, chance: ndarray, out: ndarray
+) -> None:
+    """Add each behaviour's log-sum over its ways, and put each way's share of that in `chance`.
+
+    The trip begins at this `column`. What is written beyond its end, the next trip overwrites.
+    """
+    width, ways, way = sheet.shape[1], paths.ways, 0
+    end = column + paths.first[trip + 1] - paths.first[trip]
     while way < len(ways):
         first, most, whole = way, LOG_ZERO, 0.0
         while way < len(ways) and ways[way, 0] == ways[first, 0]:
-            for at in range(0, size, LANES):
+            for at in range(column, end, LANES):
                 term = splat(0.0)
                 for i in range(paths.cells.shape[1]):
                     cell = paths.cells[way, i, 0] * width + paths.cells[way, i, 1] + at
                     term += load(sheet, cell) * paths.cells[way, i, 2]
-                term = if_less(load(sheet, ROOM * width + at), ways[way, 1], LOG_ZERO, term)
-                store(out, way * width + at, term)
+                room = if_less(load(LANE_NUMBERS, 0), end - at, load(sheet, ROOM * width + at), -1)
+                term = if_less(room, ways[way, 1], LOG_ZERO, term)
+                store(chance, way * width + at, term)
                 most = max(most, greatest(term))
             way += 1
         for own in range(first, way):
-            for at in range(own * width, own * width + size, LANES):
-                term = load(out, at)
+            for at in range(own * width + column, own * width + end, LANES):
+                term = load(chance, at)
                 term = if_less(term, LOG_ZERO / 2, 0.0, exp(term - most))
-                store(out, at, term)
+                store(chance, at, term)
                 whole += total(term)
         for own in range(first, way):
-            for at in range(own * width, own * width + size, LANES):
-                store(out, at, load(out, at) * (1 / (whole + 1e-300)))
-        sums[ways[first, 0]] = most + np.log(whole + 1e-300)
+            for at in range(own * width + column, own * width + end, LANES):
+                store(chance, at, load(chance, at) * (1 / (whole + 1e-300)))
+        out[ways[first, 0], trip] += most + np.log(whole + 1e-300)
