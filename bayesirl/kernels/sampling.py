@@ -52,11 +52,9 @@ def draw_paths(
         weight: Of each turn.
         asked: [paths, 3], the first link, the last, and its lane of `values`.
     """
-    turns, sizes, used = np.empty(most, np.int32), np.zeros(len(asked), np.int64), 0
+    turns, sizes = [], np.zeros(len(asked), np.int64)
     for path in range(len(asked)):
         link, end, lane = asked[path]
-        if used + most > len(turns):
-            turns = np.append(turns, turns)
         reachable = values[position[link], lane] > zero(logs) / 2
         while reachable and sizes[path] < most:
             left, chosen, here = rng.random(), -1, values[position[link], lane]
@@ -69,6 +67,6 @@ def draw_paths(
             # What chance is left on the last link is that of stopping.
             if chosen < 0 or (link == end and left >= 0):
                 break
-            turns[used], link = chosen, to_link[chosen]
-            sizes[path], used = sizes[path] + 1, used + 1
-    return turns[:used], sizes
+            turns.append(np.int32(chosen))
+            link, sizes[path] = to_link[chosen], sizes[path] + 1
+    return np.array(turns), sizes
