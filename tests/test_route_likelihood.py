@@ -20,7 +20,7 @@ from scipy import special, stats
 from bayesirl import Problem
 from bayesirl.envs import make_city
 from bayesirl.kernels import simd
-from bayesirl.models import Choices, Moves, RobustChoices, reliability
+from bayesirl.models import Choices, Moves, RobustChoices, choice_information, reliability
 from bayesirl.planning import roads as routes
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -224,3 +224,47 @@ def test_a_drivers_trip_is_scored_given_their_other_trips():
     )[0]
     expected = together(0, 1) - together(1), together(0, 1) - together(0), together(2)
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def information_root(problem, moves, weight=None):
+    def information(moves):
+        choices = RobustChoices(problem, moves, reliability.laplace(2.0))
+        return choices.weighted(weight).information(problem.actions)
+
+    return jax.device_get(jax.jit(information)(moves))()
+
+
+@pytest.mark.parametrize("per", ["action", "trip", "driver"])
+def test_the_kernels_information_is_that_of_plain_jax(city, per):
+    trips, moves = city[2].take(range(30)), random_moves(city[0], np.random.default_rng(0))
+    weight = 1.0 * (np.arange(30) % 3 > 0)
+    kernel, plain = (
+        information_root(Problem.of(trips, per, compiled), moves, weight).toarray()
+        for compiled in (True, False)
+    )
+    np.testing.assert_allclose(kernel, plain, atol=1e-6)
+
+
+def test_a_thinned_information_keeps_its_size(city, monkeypatch):
+    problem, moves = Problem.of(city[2]), random_moves(city[0], np.random.default_rng(0))
+    whole = information_root(problem, moves)
+    monkeypatch.setattr(choice_information, "MOST_PAIRS", whole.shape[0] // 3)
+    monkeypatch.setattr(choice_information, "PAIRS_PER_MOVE", 0)
+    thin = information_root(problem, moves)
+    assert whole.shape[0] / 6 < thin.shape[0] <= whole.shape[0] / 3
+    # Rows are kept independently, so the sum of their squares bounds the trace's variance.
+    rows = thin.power(2).sum(1)
+    assert abs(rows.sum() - whole.power(2).sum()) < 3 * np.linalg.norm(rows)
+
+
+def test_quadrature_in_blocks_has_the_same_values_and_gradient(city, monkeypatch):
+    problem, moves = Problem.of(city[2]), random_moves(city[0], np.random.default_rng(0))
+
+    def run():
+        found = jax.jit(jax.value_and_grad(lambda m, beta: total(problem, m, beta), (0, 1)))
+        return np.hstack(jax.tree.leaves(found(moves, 2.0)))
+
+    at_once = run()
+    monkeypatch.setattr(reliability, "MANY_SOURCES", 10)
+    monkeypatch.setattr(reliability, "BLOCK", 7)
+    np.testing.assert_allclose(run(), at_once, atol=1e-9)

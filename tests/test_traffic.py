@@ -11,7 +11,7 @@ from test_behaviours import KINDS, NETWORK, M, chance
 from bayesirl.data.demand import Demand
 from bayesirl.decisions import traffic
 from bayesirl.envs import Trips
-from bayesirl.models.under_way import UnderWay
+from bayesirl.models.under_way import UnderWay, _log_dots
 from bayesirl.planning.records import Records
 
 LOG_WEIGHT = np.log([m[NETWORK.from_link, NETWORK.to_link] for m in M])
@@ -78,3 +78,9 @@ def test_a_beginning_is_shared_among_its_next_links_and_an_arrival_is_the_whole_
     np.testing.assert_allclose(first, ended[:, :-1])
     whole = [chance(np.array([*begun, 1, 2]), kind) for kind in KINDS]
     np.testing.assert_allclose(ended[:, -1], whole)
+
+
+def test_dot_products_that_underflow_are_worked_in_logarithms():
+    a, b = np.array([[0, -2000.0], [-1, -2]]), np.array([[-1500.0, 0], [-3, -1]])
+    i, j = np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1])
+    np.testing.assert_allclose(_log_dots(a, b, i, j), np.logaddexp(*(a[i] + b[j]).T))

@@ -104,10 +104,8 @@ class Encoder:
         self, episodes: Episodes, steps: np.ndarray
     ) -> tuple[np.ndarray, jax.Array | None]:
         """The features and frames of some steps, in float32."""
-        position, rows = (
-            {name: i for i, name in enumerate(episodes.names)},
-            episodes.features[steps],
-        )
+        position = {name: i for i, name in enumerate(episodes.names)}
+        rows = episodes.features[steps]
         for name, fence in self.fences.items():
             rows[:, position[name]] = Fence(*fence)(rows[:, position[name]])
         mean, sd = np.reshape(list(self.amounts.values()), (-1, 2)).T

@@ -40,10 +40,8 @@ def orient(
     The trips lie end to end, and `continues` is false where one starts.
     """
     other = links if network.reverse is None else network.reverse[links]
-    options, rows = (
-        np.column_stack([links, np.where(other < 0, links, other)]),
-        np.arange(len(links)),
-    )
+    options = np.column_stack([links, np.where(other < 0, links, other)])
+    rows = np.arange(len(links))
     # [rows, the option before, this row's option]
     before, after = np.broadcast_arrays(np.roll(options, 1, 0)[:, :, None], options[:, None])
     joined = network.find_turns(before.ravel(), after.ravel()).reshape(after.shape) >= 0

@@ -16,9 +16,7 @@ def implied_pairs(rankings: Rankings) -> tuple[np.ndarray, np.ndarray]:
 def pair_accuracy(rankings: Rankings, value: np.ndarray) -> float | None:
     """The share of untied pairs that the items' values put in order; an equal pair counts half."""
     first, second = implied_pairs(rankings)
-    better, lead = (
-        np.sign(rankings.rank[second] - rankings.rank[first]),
-        value[first] - value[second],
-    )
+    better = np.sign(rankings.rank[second] - rankings.rank[first])
+    lead = value[first] - value[second]
     lead[np.isclose(value[first], value[second], rtol=1e-7, atol=1e-9)] = 0
     return float(((1 + better * np.sign(lead)) / 2)[better != 0].mean()) if better.any() else None

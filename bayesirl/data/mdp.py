@@ -86,10 +86,8 @@ class TabularMDP:
         row, successor = (state - first) * n_actions + action - first_action, successor - first
         shape = n_states * n_actions, n_states
         rewards = np.bincount(row, probability * reward, shape[0]).reshape(n_states, n_actions)
-        terminal, going_on = (
-            np.unique(successor[done & (probability > 0)]),
-            ~done & (probability > 0),
-        )
+        terminal = np.unique(successor[done & (probability > 0)])
+        going_on = ~done & (probability > 0)
         # The states where an episode can still be under way.
         starts = getattr(env, "initial_state_distrib", ~np.isin(range(n_states), terminal))
         live = np.asarray(starts) > 0
@@ -169,10 +167,8 @@ class TabularMDP:
         """[S], the fewest steps in which a terminal state can be reached, or ∞."""
         row, successor = self.transitions.nonzero()
         edges = np.ones(len(row)), (successor, row // self.n_actions)
-        backward, ends = (
-            sparse.csr_array(edges, (self.n_states,) * 2),
-            np.flatnonzero(self.terminal),
-        )
+        backward = sparse.csr_array(edges, (self.n_states,) * 2)
+        ends = np.flatnonzero(self.terminal)
         return csgraph.dijkstra(backward, indices=ends, min_only=True, unweighted=True)
 
     def _horizon(self) -> np.ndarray:

@@ -296,10 +296,8 @@ def on_network(
 def _moved(trips: Trips, network: RoadNetwork, fill_gaps: bool) -> Trips:
     """The reader is needed again only to mend or reject what the other network does not allow."""
     position = network.links.index.get_indexer(trips.network.links.index)
-    links, ends = (
-        position[np.concatenate([np.empty(0, int), *trips])],
-        np.cumsum([*map(len, trips)]),
-    )
+    links = position[np.concatenate([np.empty(0, int), *trips])]
+    ends = np.cumsum([*map(len, trips)])
     allowed = (links >= 0).all() and len(trips) > 0
     if allowed and (np.delete(network.find_turns(links, np.roll(links, -1)), ends - 1) >= 0).all():
         return replace(trips, network=network, paths=np.split(links, ends[:-1]))

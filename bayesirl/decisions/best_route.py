@@ -24,7 +24,7 @@ class Route:
             interval from `lower` to `upper`, and `p_best`: the probability that no way of getting
             that far is cheaper. The last row is for the whole route.
         costs: The whole cost under each posterior draw.
-        cvar: Its mean over the dearest draws, at the risk level that was planned for.
+        cvar: Its mean over the costliest draws, at the risk level that was planned for.
     """
 
     table: pd.DataFrame
@@ -67,7 +67,10 @@ def plan_route(
 def _safest_path(
     network: RoadNetwork, costs: np.ndarray, path: np.ndarray, risk: float
 ) -> np.ndarray:
-    """Play the cheapest paths against the dearest draws, and then settle what is left exactly."""
+    """Alternate between finding the cheapest path and reweighting the worst posterior draws.
+
+    If that rules out all but a few turns, an integer programme finds the best path among them.
+    """
     ends, tail = path[[0, -1]], tail_weights(len(costs), risk)[::-1]
     totals, paths, weights = [], [], np.zeros(len(costs))
     for _ in range(ROUNDS):
@@ -77,14 +80,13 @@ def _safest_path(
         path = network.cheapest_path(weights @ costs, *ends)
     cvars = np.sort(totals) @ tail
 
-    # CVaR is the most of such weighted means, so a turn that is dear by one is on no better path.
+    # Each weighted mean is a lower bound on CVaR, which rules out the turns of costlier paths.
     usable = np.ones(network.n_turns, bool)
     for mean in costs.mean(0), weights @ costs / ROUNDS:
         graph = network.graph(mean)
         so_far, to_go = map(csgraph.dijkstra, (graph, graph.T), (True, True), ends, strict=True)
-        usable &= so_far[network.from_link] + mean + to_go[network.to_link] <= cvars.min() * (
-            1 + 1e-9
-        )
+        through = so_far[network.from_link] + mean + to_go[network.to_link]
+        usable &= through <= cvars.min() * (1 + 1e-9)
     if usable.sum() > MOST_EXACT:
         return paths[cvars.argmin()]
 

@@ -23,11 +23,9 @@ MOST_TURNS = 1_000_000
 def with_closed(network: RoadNetwork, closed: np.ndarray) -> tuple[RoadNetwork, np.ndarray]:
     """The network without the turns onto and off some links, and which of its turns are left."""
     left = ~np.isin(network.from_link, closed) & ~np.isin(network.to_link, closed)
-    return (
-        replace(network, turns=network.turns[left].reset_index(drop=True))
-        if len(closed)
-        else network
-    ), left
+    if len(closed):
+        network = replace(network, turns=network.turns[left].reset_index(drop=True))
+    return network, left
 
 
 def link_counts(
@@ -93,10 +91,8 @@ class Flows:
         more = min(share[self._strays].sum() / (self._share or 1), 1 / (self._strayed.max() or 1))
         if self._strays.all():
             return self._straying
-        trips, (rows, row) = (
-            self.demand.trips * (1 - more * self._strayed),
-            np.unique(self._rows, return_inverse=True),
-        )
+        trips = self.demand.trips * (1 - more * self._strayed)
+        rows, row = np.unique(self._rows, return_inverse=True)
         of_row = np.bincount(row, share[~self._strays]) / share[~self._strays].sum()
         turns = self._values.pair_gradient(log_weight[rows], np.outer(of_row, trips)).sum(0)
         entered = np.append(self.demand.ends[0], network.to_link), np.append(trips, turns)

@@ -31,10 +31,8 @@ class GridWorld(gym.Env):
         if not isinstance(size, int | np.integer) or size < 2:
             raise InputError(f"a grid's size must be a whole number, 2 or more, not {size!r}")
         cells = size * size
-        self.observation_space, self.action_space = (
-            gym.spaces.Discrete(cells),
-            gym.spaces.Discrete(4),
-        )
+        self.observation_space = gym.spaces.Discrete(cells)
+        self.action_space = gym.spaces.Discrete(4)
         self._exits = [0, cells - 1]
         self.rewards = -np.abs(np.random.default_rng(seed).normal(0, 10, cells))
         self.rewards[self._exits] = 0

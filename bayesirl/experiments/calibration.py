@@ -56,10 +56,8 @@ def flags(cities: int, seed: int) -> dict[str, np.ndarray]:
     rng, stated, true = np.random.default_rng(seed), [], []
     for city in rng.integers(2**31, size=cities).tolist():
         network, costs = make_city(6, city)
-        simulator, alpha = (
-            TripSimulator(network, costs, 2, city),
-            np.exp(-(rng.laplace(0, 0.4, 1000) ** 2)),
-        )
+        simulator = TripSimulator(network, costs, 2, city)
+        alpha = np.exp(-(rng.laplace(0, 0.4, 1000) ** 2))
         trips = Trips(network, [str(i) for i in range(1000)], [*map(simulator.honest, alpha)])
         stated.append(
             fit_routes(network, trips, model="rbirl", draws=200, seed=city).trips["p_anomalous"]

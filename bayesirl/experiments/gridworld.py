@@ -121,10 +121,8 @@ def plot(results: pd.DataFrame) -> Figure:
     first, *panels, last = figure.subplots(2, 3).flat
     gamma = np.linspace(-4, 4, 401)
     logits = np.exp(-(gamma**2))[:, None] * [0, -4, -8, -12]
-    prior, likelihood = (
-        stats.laplace.pdf(gamma, 0, 1 / PAPER_BETA),
-        special.softmax(logits, 1)[:, 2],
-    )
+    prior = stats.laplace.pdf(gamma, 0, 1 / PAPER_BETA)
+    likelihood = special.softmax(logits, 1)[:, 2]
     posterior = prior * likelihood / np.trapezoid(prior * likelihood, gamma)
     for curve, name, line in (
         (prior, "prior", "--"),

@@ -22,8 +22,8 @@ from bayesirl.progress import progress
 FEWEST_DRIVERS = 5
 # The groups' sds have settled when no log of one changes by this much, or after so many rounds.
 SETTLED, MOST_ROUNDS = 0.04, 8
-# The rule for those sds creeps, so its steps are lengthened while they keep their direction.
-STRIDE = 2.0
+# MacKay's rule converges slowly, so its steps are lengthened while they keep their direction.
+STEP_FACTOR = 2.0
 # The fit is there for small differences, so its centre settles this much closer than a shared one.
 TIGHTER = 4
 
@@ -69,11 +69,9 @@ def _with_scales(target: Target, names: list[str], z: np.ndarray, clusters: np.n
             determined, allowed = determined_effects(sites, precision, curvature)
             signal = np.maximum(found[:, 0] - found[:, 1:].mean(1), 0)
             change = mackay_change(now**2 * (signal + allowed.clip(0)), determined, now)
-            now *= np.exp(np.where(change * last < 0, 1, STRIDE) * change.clip(-0.4, 0.4))
-            target, last = (
-                target.with_params(dict(zip(names, map(np.asarray, start * now), strict=True))),
-                change,
-            )
+            now *= np.exp(np.where(change * last < 0, 1, STEP_FACTOR) * change.clip(-0.4, 0.4))
+            target = target.with_params(dict(zip(names, map(np.asarray, start * now), strict=True)))
+            last = change
             bar.update()
             if abs(change).max() < SETTLED:
                 break

@@ -136,11 +136,8 @@ def _first_guess(target: Target, level: float) -> np.ndarray:
     The prior's mean fits badly, and from there the quickest gain is to call every source
     unreliable, which leads to a poor local mode.
     """
-    target, z, positions = (
-        target.with_inputs(starting=1.0),
-        target.start.copy(),
-        target.sites.positions,
-    )
+    target = target.with_inputs(starting=1.0)
+    z, positions = target.start.copy(), target.sites.positions
     hidden = hidden_sites(target, z)
     held = np.zeros(len(z), bool)
     for name in hidden:

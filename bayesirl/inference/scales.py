@@ -33,10 +33,8 @@ def determined_effects(
         probe[site] = np.sqrt(precision[site]) * rng.choice([-1, 1], len(site))
     # Hutchinson's estimate of how much of each site's prior variance is left.
     left = np.vecdot(probes, solved := curvature.solve(probes))
-    noise, own = (
-        left - solved**2 @ precision,
-        [slice(i, None, len(sites)) for i in range(len(sites))],
-    )
+    noise = left - solved**2 @ precision
+    own = [slice(i, None, len(sites)) for i in range(len(sites))]
     each = zip(sites, own, strict=True)
     return np.transpose([(len(site) - left[i].mean(), noise[i].mean()) for site, i in each])
 
@@ -48,7 +46,7 @@ class ScaleTuner:
         self.names = list(target.sites.scale_of)
         self.sites = [target.sites.positions[site] for site in target.sites.scale_of.values()]
         self.first = np.array([target.params[name] for name in self.names])
-        self.change, self.stride = np.zeros(len(self.sites)), np.ones(len(self.sites))
+        self.change, self.factor = np.zeros(len(self.sites)), np.ones(len(self.sites))
 
     def update(self, target: Target, z: np.ndarray, curvature: Curvature) -> tuple[Target, float]:
         """Also returns the largest log change that the rule called for."""
@@ -57,11 +55,11 @@ class ScaleTuner:
         now = np.array([target.params[name] for name in self.names]) / self.first
         squares = now**2 * [precision[site] @ z[site] ** 2 for site in sites]
         change = mackay_change(squares, determined, now)
-        # The rule creeps where the data are weak, so a secant through two steps sets a stride.
+        # The rule converges slowly where data are weak, so the secant method scales its step.
         slowing = np.divide(change, self.change, np.zeros_like(change), where=self.change != 0)
-        self.stride = np.where(slowing < 1, self.stride / (1 - slowing.clip(max=0.9)), 1).clip(1, 3)
-        # With few steps between updates, it can also swing.
-        self.stride[slowing < -0.5] = 0.5
+        self.factor = np.where(slowing < 1, self.factor / (1 - slowing.clip(max=0.9)), 1).clip(1, 3)
+        # With few steps between updates, it can also oscillate.
+        self.factor[slowing < -0.5] = 0.5
         self.change = change
-        scales = map(np.asarray, self.first * now * np.exp(self.stride * change))
+        scales = map(np.asarray, self.first * now * np.exp(self.factor * change))
         return target.with_params(dict(zip(self.names, scales, strict=True))), np.abs(change).max()

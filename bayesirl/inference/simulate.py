@@ -25,9 +25,8 @@ class Unobserved(Messenger):
         if message["type"] == "sample" and message["name"] in self.sites and message["is_observed"]:
             distribution, shape = message["fn"], jnp.shape(message["value"])
             batch = shape[: len(shape) - distribution.event_dim]
-            if (
-                batch := jnp.broadcast_shapes(batch, distribution.batch_shape)
-            ) != distribution.batch_shape:
+            batch = jnp.broadcast_shapes(batch, distribution.batch_shape)
+            if batch != distribution.batch_shape:
                 message["fn"] = distribution.expand(batch)
             message["value"], message["is_observed"] = None, False
 

@@ -47,9 +47,8 @@ class Skew(NamedTuple):
         )
         mass = special.softmax(-potential)
         value = np.interp(special.ndtr(own / self.sd), mass.cumsum() - mass / 2, grid)
-        return interpolate.make_interp_spline(knots, self.ridge, 1)(value) - np.outer(
-            own, self.slope
-        )
+        on_ridge = interpolate.make_interp_spline(knots, self.ridge, 1)(value)
+        return on_ridge - np.outer(own, self.slope)
 
 
 def skew_of(target: Target, gaussian: Gaussian, offsets: np.ndarray, parameter: int) -> Skew | None:
@@ -76,9 +75,8 @@ def skew_of(target: Target, gaussian: Gaussian, offsets: np.ndarray, parameter: 
             if not gradient @ step > LEAST_GAIN:
                 break
             change = mean_gradient(offset - step) - gradient
-            if not np.isfinite(
-                share := np.clip(gradient @ step / max(-change @ step, 1e-12), 0, 2)
-            ):
+            share = np.clip(gradient @ step / max(-change @ step, 1e-12), 0, 2)
+            if not np.isfinite(share):
                 break
             offset, gradient = offset - share * step, gradient + share * change
         if not np.isfinite(value := float(target.value_and_grad(centre + offset)[0])):
@@ -88,16 +86,15 @@ def skew_of(target: Target, gaussian: Gaussian, offsets: np.ndarray, parameter: 
 
     points = [settle(np.zeros(len(centre)))]
     for sign in -1, 1:
-        last, stride = points[0][1], sign * STEP * sd * slope
+        last, step = points[0][1], sign * STEP * sd * slope
         for _ in range(MOST_STEPS):
-            value, offset = settle(last + stride)
+            value, offset = settle(last + step)
             if not np.isfinite(value):
                 return None
             points.append((value, offset))
-            last, stride = offset, offset - last
+            last, step = offset, offset - last
             if value > min(height for height, _ in points) + DEPTH:
                 break
-    potential, ridge = map(
-        np.array, zip(*sorted(points, key=lambda p: p[1][parameter]), strict=True)
-    )
+    points.sort(key=lambda point: point[1][parameter])
+    potential, ridge = map(np.array, zip(*points, strict=True))
     return Skew(parameter, sd, slope, ridge, potential)

@@ -12,7 +12,7 @@ def kernel(
 ) -> Callable[[Callable[..., Any]], Any]:
     """Numba's `njit`, for a function that lets other threads run.
 
-    One that never `allocates` skips the counting of references to its arrays, which is dear where
+    One that never `allocates` skips the counting of references to its arrays, which is slow where
     it has many.
     """
 

@@ -98,7 +98,7 @@ def _apart(traces: Traces, one: int, other: int) -> float:
 
 
 @kernel(inline=True, allocates=False)
-def _dropping(traces: Traces, states: Trellis, one: int, other: int) -> float:
+def _cost_of_skipping(traces: Traces, states: Trellis, one: int, other: int) -> float:
     """The cost of skipping fixes at an end. It is no cheaper for the metres that they would add."""
     metres = _apart(traces, states.fix[one], states.fix[other])
     return SKIP * (other - one) + (1 - FORGIVEN) * traces.per_metre[states.fix[one]] * metres
@@ -129,7 +129,7 @@ def _step(
     own, earliest = range(top, top + states.size[i]), max(i - 1 - MOST_SKIPPED, 0)
     per_metre = traces.per_metre[fix]
     # Each state can at least begin a piece.
-    best, before = _dropping(traces, states, 0, i) if i <= MOST_SKIPPED else np.inf, -1
+    best, before = _cost_of_skipping(traces, states, 0, i) if i <= MOST_SKIPPED else np.inf, -1
     if i:
         last, off_roads = _best_of(states, i - 1), fix - states.fix[i - 1] > 1
         winding = (WINDING + 1 - FORGIVEN) * per_metre * _apart(traces, states.fix[i - 1], fix)
@@ -171,10 +171,8 @@ def _step(
         if state >= 0:
             unreached -= 1
             source, along = search.trail[link, SOURCE], states.along[state]
-            total, metres = (
-                search.label[link, COST] + per_metre * along,
-                search.label[link, METRES] + along,
-            )
+            total = search.label[link, COST] + per_metre * along
+            metres = search.label[link, METRES] + along
             if total < score[state] and _in_time(traces, states.fix[source // STATES], fix, metres):
                 score[state], back[state], states.joined[state] = total, source, BY_TURNS
                 bound = min(bound, total + emission(states.miss[state], noise) - nearest + BEAM)
@@ -209,7 +207,7 @@ def _best_states(traces: Traces, states: Trellis, used: int) -> ndarray:
     state, least = -1, np.inf
     for i in range(max(used - 1 - MOST_SKIPPED, 0), used):
         last = _best_of(states, i)
-        cost = states.score[last] + _dropping(traces, states, i, used - 1)
+        cost = states.score[last] + _cost_of_skipping(traces, states, i, used - 1)
         if cost < least:
             state, least = last, cost
     found, at = np.empty(used, np.int64), used

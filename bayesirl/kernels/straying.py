@@ -151,12 +151,12 @@ def _pull_back(
     size, rows = np.uint64(end - begin), np.uint64(weight_flow.shape[1])
     turn, entry, running = paths.turn[begin:end], paths.entry[begin:end], back[RUNNING:]
     for done in range(size):
-        at = size - done - np.uint64(1)
-        step, before = np.uint32(turn[at]), at - np.uint64(1)
-        if turn[at] >= 0:
+        last = size - done - np.uint64(1)
+        step, before = np.uint32(turn[last]), last - np.uint64(1)
+        if turn[last] >= 0:
             for row in range(rows):
-                weight_flow[step, row] += running[row, at]
-                running[row, before] += running[row, at]
+                weight_flow[step, row] += running[row, last]
+                running[row, before] += running[row, last]
     for at in range(size):
         for i in range(np.uint64(entry.shape[1])):
             z_flow[entry[at, i]] += running[rows + i, at]

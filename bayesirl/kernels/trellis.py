@@ -63,19 +63,13 @@ def find_states(roads: Roads, traces: Traces, trace: int, noise: float, out: Tre
     """Returns how many of the trace's fixes are on the network. Their states are nearest first."""
     used, segments = 0, roads.segments
     for fix in range(traces.first[trace], traces.first[trace + 1]):
-        first, last = (
-            traces.first_nearby[traces.cell[fix]],
-            traces.first_nearby[traces.cell[fix] + 1],
-        )
+        cell = traces.cell[fix]
+        first, last = traces.first_nearby[cell], traces.first_nearby[cell + 1]
         top, count, least, along = used * STATES, 0, REACH**2, 0.0
         for i in range(first, last):
             s = traces.nearby[i]
-            x, y, dx, dy = (
-                traces.x[fix] - segments[s, 0],
-                traces.y[fix] - segments[s, 1],
-                segments[s, 2],
-                segments[s, 3],
-            )
+            x, y = traces.x[fix] - segments[s, 0], traces.y[fix] - segments[s, 1]
+            dx, dy = segments[s, 2], segments[s, 3]
             share = min(max((x * dx + y * dy) / (dx * dx + dy * dy + 1e-12), 0.0), 1.0)
             square = (x - share * dx) ** 2 + (y - share * dy) ** 2
             if square < least:
@@ -94,10 +88,8 @@ def find_states(roads: Roads, traces: Traces, trace: int, noise: float, out: Tre
                     out.link[at], out.along[at], out.miss[at] = link, along, miss
                 count = min(count + 1, STATES)
         if count and out.miss[top] < max(NEAR, 3 * noise):
-            while (
-                emission(out.miss[top + count - 1], noise)
-                > emission(out.miss[top], noise) + TOO_FAR
-            ):
+            worst = emission(out.miss[top], noise) + TOO_FAR
+            while emission(out.miss[top + count - 1], noise) > worst:
                 count -= 1
             out.fix[used], out.size[used] = fix, count
             used += 1

@@ -1,7 +1,7 @@
 """Arithmetic on lanes of path weights, held as they are or as their logarithms.
 
 Each function takes `logs`, which is None for plain weights. Numba compiles the two cases apart, so
-that a kernel is written once and the usual case pays nothing for the other.
+that a kernel is written once and the usual case is no slower for the other.
 """
 
 from typing import Any

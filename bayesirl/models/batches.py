@@ -44,10 +44,8 @@ class Arranger:
             self.rater = raters.get_indexer(rankings.raters)
         # An order that ignores the outcome, and which side of a pair an item was written on.
         self._order = order = np.lexsort((*rankings.spans.T[::-1], rankings.ranking))
-        self._span, self._rank = (
-            rankings.spans[order],
-            rankings.rank[order] - rankings.rank.min() + 1,
-        )
+        self._span = rankings.spans[order]
+        self._rank = rankings.rank[order] - rankings.rank.min() + 1
         size_class = np.ceil(np.log2(self._sizes))
         self.blocks = [np.flatnonzero(size_class == c) for c in np.unique(size_class)]
         self._widths = [self._sizes[block].max() for block in self.blocks]

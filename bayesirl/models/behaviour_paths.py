@@ -11,16 +11,16 @@ import numpy as np
 from bayesirl.models.path_likelihood import LAPSES, ONSET, Behaviour, shifted_rows
 from bayesirl.planning.factors import draw_paths
 
-# The weights out of a link, whose sum is r, are divided by (1 + r^KNEE)^(1/KNEE) and by a hair
-# more, so that no cycle is free and Z is always finite. It changes little while r is under 0.7.
-KNEE, HAIR = 8, 1e-3
+# The weights out of a link, whose sum is r, are divided by (1 + r^KNEE)^(1/KNEE)·exp(LEAST_COST),
+# so that no cycle is free and Z is always finite. It changes little while r is under 0.7.
+KNEE, LEAST_COST = 8, 1e-3
 
 
 def log_weights(network: Any, costs: Any) -> Any:
     """log M [..., turns]."""
     xp, costs = costs.__array_namespace__(), costs.clip(-30)
     total = _link_totals(network, xp.exp(-costs))
-    return -costs - (xp.log1p(total**KNEE) / KNEE + HAIR)[..., network.from_link]
+    return -costs - (xp.log1p(total**KNEE) / KNEE + LEAST_COST)[..., network.from_link]
 
 
 def each_exit(network: Any, log_weight: Any) -> Any:

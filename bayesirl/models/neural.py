@@ -63,7 +63,7 @@ class GP(nn.Module):
     Attributes:
         squared: The positions of the inputs that have squares and hinges.
         knots: At how many places the slope in each of those may change. The hinges open outward,
-            so those beyond the data leave the fit alone, and add doubt that grows with distance.
+            so those beyond the data leave the fit alone, and add variance that grows with distance.
         components: If it is given frames, how many of their principal components are its inputs.
     """
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from bayesirl.models.behaviour_paths import HAIR, KNEE
+from bayesirl.models.behaviour_paths import KNEE, LEAST_COST
 from bayesirl.models.path_likelihood import PathLikelihood, shifted_rows
 from bayesirl.models.split_likelihood import SplitLikelihood
 from bayesirl.planning.factors import draw_paths
@@ -96,8 +96,8 @@ def _resampled(expected: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _slopes(network: Any, log_weight: np.ndarray) -> sparse.csr_array:
-    """∂`log_weights`/∂(−costs), flat. A dearer turn leaves more weight to its link's others."""
-    weight, turn = np.exp(log_weight + HAIR).ravel(), np.arange(log_weight.size)
+    """∂`log_weights`/∂(−costs), flat. A costlier turn leaves more weight to its link's others."""
+    weight, turn = np.exp(log_weight + LEAST_COST).ravel(), np.arange(log_weight.size)
     link = (network.from_link + network.n_links * np.arange(len(log_weight))[:, None]).ravel()
     total = np.bincount(link, weight)[link]
     felt = total**KNEE > 0.1

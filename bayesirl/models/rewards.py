@@ -34,8 +34,8 @@ RewardPrior = Callable[[Problem], Moves]
 # Of the bend that keeps `AdditiveCosts` positive.
 SHARPNESS = 4
 # Trips show only α·cost, and cannot show how reliable the most reliable of their drivers are. The
-# recorded costs carry that doubt as one factor, whose log has this mean and sd. The mean offsets
-# how far costs come out too high in generated cities, whose drivers are all alike.
+# recorded costs carry that uncertainty as one factor, whose log has this mean and sd. The mean
+# offsets how far costs come out too high in generated cities, whose drivers are all alike.
 SCALE_PRIOR = -0.07, 0.13
 USUAL_TURN_COSTS = {"left": 0.7, "right": 0.7, "u_turn": 2.5}
 
@@ -119,10 +119,8 @@ class AdditiveCosts(_Effects):
 
     def __call__(self, problem: Problem) -> Moves:
         network = _network(problem)
-        link, kinds = (
-            softplus(SHARPNESS * self._links(network, 1.0)) / SHARPNESS,
-            turn_features(network),
-        )
+        link = softplus(SHARPNESS * self._links(network, 1.0)) / SHARPNESS
+        kinds = turn_features(network)
         _record("cost", "link", link * numpyro.sample("cost_scale", dist.LogNormal(*SCALE_PRIOR)))
         turn = _shrunken("turn_effect", "turn", self.turn_sd, np.ones(network.n_turns))
         turn += _effect("turn_weight", "turn_feature", kinds, 1.5, usual_turn_costs(kinds))

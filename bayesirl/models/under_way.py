@@ -35,10 +35,8 @@ class UnderWay:
     ) -> None:
         self.records, self.behaviours, self.rows = records, behaviours, rows
         bound = replace(records, ends=np.stack([records.ends[0], destination]))
-        self._whole, self._values = (
-            PathLikelihood(bound, behaviours, rows),
-            bound.values([True] * rows),
-        )
+        self._whole = PathLikelihood(bound, behaviours, rows)
+        self._values = bound.values([True] * rows)
         self._first = np.searchsorted(records.trip, records.trip)
         self._arrived = (np.diff(records.trip, append=-1) != 0) & (
             records.link == destination[records.trip]
@@ -60,12 +58,10 @@ class UnderWay:
 
     def log_probs(self, table: np.ndarray) -> np.ndarray:
         """[behaviours, visits]. A trip that is on its destination at its last visit has ended."""
-        records, whole, first, size = (
-            self.records,
-            self._whole,
-            self._first,
-            len(self.records.trips),
-        )
+        records = self.records
+        whole = self._whole
+        first = self._first
+        size = len(self.records.trips)
         z = self._values(table[: self.rows])
         there, onward = np.stack([row[size:].reshape(2, -1) for row in z], 1)
         steps = np.zeros((len(table), len(first)))
@@ -93,10 +89,8 @@ class UnderWay:
         z, found = self._toward(table[self._setting_out]), {}
         for row, own in zip(self._setting_out, z, strict=True):
             to_go = own.reshape(len(self._links), -1)
-            later, here = (
-                np.where(to_go < LOG_ZERO / 2, -np.inf, to_go),
-                self._links[:, None] == self._waypoints,
-            )
+            later = np.where(to_go < LOG_ZERO / 2, -np.inf, to_go)
+            here = self._links[:, None] == self._waypoints
             # A link is yet to come only by a loop.
             later[here] = np.log(np.expm1(later[here].clip(LEAST_LOOP)))
             to_go[to_go < LOG_ZERO / 2] = 0

@@ -54,9 +54,8 @@ class Factor:
         elimination.transpose(self.flows.reshape(LANES, -1), self._flows)
         turns, out = self._turns(), np.empty_like(self.log_weight)
         elimination.factor_flows(self.tree, turns, self._arcs, self._flows, self.logs)
-        out[:, self.dissection.turns] = (turns[:, :BEHAVIOURS] + turns[:, BEHAVIOURS:]).T[
-            : len(out)
-        ]
+        both_ways = turns[:, :BEHAVIOURS] + turns[:, BEHAVIOURS:]
+        out[:, self.dissection.turns] = both_ways.T[: len(out)]
         return out
 
     def _turns(self) -> np.ndarray:
@@ -86,10 +85,8 @@ def draw_paths(
     keys, column = np.unique(behaviour * network.n_links + end, return_inverse=True)
     of_key = keys // network.n_links
     lane = (np.arange(len(keys)) - np.searchsorted(of_key, of_key)) % LANES
-    order, blocks = (
-        np.argsort(column, kind="stable"),
-        np.append(np.flatnonzero(lane == 0), len(keys)),
-    )
+    order = np.argsort(column, kind="stable")
+    blocks = np.append(np.flatnonzero(lane == 0), len(keys))
     cuts = np.searchsorted(column[order], blocks)
     rows = np.column_stack([start, end, lane[column]])[order]
 

@@ -49,10 +49,8 @@ class Walks:
         return int(np.sum(~self.ended & (self.steps == cut_at(self.problem))))
 
     def trips(self) -> Trips | Demonstrations:
-        data, (moves, steps, place, ended) = (
-            self.problem.data,
-            map(np.asarray, jax.tree.leaves(self)),
-        )
+        data = self.problem.data
+        moves, steps, place, ended = map(np.asarray, jax.tree.leaves(self))
         if (steps < 0).any():
             raise InputError("a draw gives the trips no finite policy, so they cannot be simulated")
         moves, ends = moves[moves >= 0], np.cumsum(steps)[:-1]

@@ -52,16 +52,12 @@ class Streets:
         self.street, self.names = pd.factorize(
             labels.mask(vague, labels + " (link " + labels.index + ")")
         )
-        link, trip = (
-            np.concatenate(trips.paths),
-            np.repeat(np.arange(len(trips)), [*map(len, trips)]),
-        )
+        link = np.concatenate(trips.paths)
+        trip = np.repeat(np.arange(len(trips)), [*map(len, trips)])
         onward = np.flatnonzero(np.diff(trip) == 0) + 1
         route, turn = best_routes(network, -network.graph().data, *trips.ends)
-        driven, shortest = (
-            self._use(trip[onward], link[onward]),
-            self._use(route, network.to_link[turn]),
-        )
+        driven = self._use(trip[onward], link[onward])
+        shortest = self._use(route, network.to_link[turn])
         self.use = pd.DataFrame(
             {"trips": driven[0], "shortest": shortest[0], "gain": driven[1] - shortest[1]},
             self.names,

@@ -25,7 +25,7 @@ from bayesirl.rl.trpo import Experience, trpo_step
 # A policy that starts out trained is left alone while a new critic makes this many updates.
 WARM_UP = 5
 # Over this last share of training, updates shrink to this share of `max_kl`. At full size they
-# would go on jolting a policy that has nothing left to learn.
+# would keep disturbing a policy that has nothing left to learn.
 SETTLING, LAST_KL = 0.3, 0.05
 
 
@@ -114,11 +114,11 @@ def train_policy(
             if not np.isfinite(rollout.reward).all():
                 raise InputError("the environment gave a reward that is not finite")
             key = jax.random.key(rng.integers(2**32))
-            care = min(1.0, LAST_KL + max(1 - collector.steps / steps, 0) / SETTLING)
+            kl_share = min(1.0, LAST_KL + max(1 - collector.steps / steps, 0) / SETTLING)
             for _ in range(WARM_UP * (policy is start)):
                 state = _update(state, policy.scaler, rollout, key, settings, 1.0)
                 state = state._replace(actor=policy.actor)
-            state = _update(state, policy.scaler, rollout, key, settings, care)
+            state = _update(state, policy.scaler, rollout, key, settings, kl_share)
             policy = replace(policy, actor=state.actor)
             if rollout.seen.ndim == 3 and not start:
                 moments += [(rollout.seen.astype(float) ** k).sum((0, 1)) for k in range(3)]
@@ -156,7 +156,7 @@ def _optimiser(frames: bool) -> optax.GradientTransformation:
 
 @partial(jax.jit, static_argnames="settings")
 def _update(
-    state: _State, scaler: Scaler, rollout: Rollout, key: Array, settings: TRPO, care: float
+    state: _State, scaler: Scaler, rollout: Rollout, key: Array, settings: TRPO, kl_share: float
 ) -> _State:
     def flat(array: Array) -> Array:
         return array.reshape(-1, *array.shape[2:])
@@ -170,7 +170,7 @@ def _update(
     )
     mean, sd = critics.standardise(advantage, weight)
     experience = Experience(x, flat(draw), (advantage - mean) / sd, weight)
-    actor, _ = trpo_step(state.actor, experience, care * settings.max_kl, settings.entropy)
+    actor, _ = trpo_step(state.actor, experience, kl_share * settings.max_kl, settings.entropy)
 
     target = flat(value[:-1]) + advantage
     # Gradient steps would be slow to find the level of a reward that hardly varies.

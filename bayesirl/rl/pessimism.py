@@ -42,8 +42,9 @@ class Pessimist:
             self._length += (age - self._length) / EPISODES
         self._ages[ended] = 0
         gap = self._usual * self._length - self._reference
-        doubt = self._covariance @ gap
-        return basis @ (self._mean - self._sds * doubt / np.sqrt(abs(gap @ doubt) + 1e-300))
+        direction = self._covariance @ gap
+        gain_sd = np.sqrt(abs(gap @ direction) + 1e-300)
+        return basis @ (self._mean - self._sds * direction / gain_sd)
 
     def restart(self, chosen: np.ndarray | slice) -> None:
         self._ages[chosen] = 0

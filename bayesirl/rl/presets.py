@@ -11,10 +11,10 @@ from bayesirl.rl.learner import TRPO
 from bayesirl.rl.policy import Policy
 
 SETTINGS = {
-    # It falls long after the hop that doomed it.
+    # A fall comes many steps after the bad hop that caused it.
     "hopper": TRPO(max_kl=0.04, discount=0.995),
     "halfcheetah": TRPO(),
-    # Noise is dear in effort, and throws it over.
+    # Noisy actions have a high control cost, and tip the ant over.
     "ant": TRPO(max_kl=0.04, gae_lambda=0.8, start_sd=0.4),
     "breakout": TRPO(entropy=0.01),
 }

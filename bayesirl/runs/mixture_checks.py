@@ -16,20 +16,18 @@ from bayesirl.runs.mixture_scoring import MixtureScorer
 from bayesirl.runs.trip_checks import EDGES, FORCED, SETS, Check, choice_sets, intervals
 
 # A draw of whole trips takes about as long as this many of choices.
-DEARER = 3
+RELATIVE_COST = 3
 
 
 def check(problem: Problem, scorer: MixtureScorer, draws: int, seed: int) -> Check:
     """Count the odd choices of these trips, and those of new trips between the same ends."""
-    trips, rng, members = (
-        problem.records.trips,
-        np.random.default_rng(seed),
-        problem.records.members,
-    )
+    trips = problem.records.trips
+    rng = np.random.default_rng(seed)
+    members = problem.records.members
     rows = scorer.draws.sizes["row"]
     real = [problem.records.like(trips.take(own)) for own in members.values()]
     counts, by_trip = [], np.zeros((2, problem.n_trips))
-    each = scorer.each(max(draws // DEARER, 3))
+    each = scorer.each(max(draws // RELATIVE_COST, 3))
     for tables, log_share in scorer.tables(trips.network, list(members), each):
         drawn = new_trips(
             problem, scorer.behaviours, tables[:, :rows], log_share, int(rng.integers(2**31))

@@ -108,10 +108,8 @@ class MixtureRun(RouteRun):
 
     def difference(self, group: str, other: str) -> pd.DataFrame:
         """As `costs`, for how much more each link costs one group than another."""
-        shift, (first, second) = (
-            self._group_shift(),
-            (self._group(name, None) for name in (group, other)),
-        )
+        shift = self._group_shift()
+        first, second = (self._group(name, None) for name in (group, other))
         found = shift.isel(group=first, drop=True) - shift.isel(group=second, drop=True)
         return summaries.of(found.to_dataset(name="difference"), "difference")
 

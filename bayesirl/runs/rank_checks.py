@@ -45,7 +45,7 @@ def judged_pairs(
     """A sample of the pairs within some rankings, each with its favourite.
 
     `stated` is the chance that the favourite wins and `loses` that it loses; `sure` is `stated`
-    without the posterior's doubt. `worth` is how much of an independent ranking the pair is.
+    without the posterior's variance. `worth` is how much of an independent ranking the pair is.
 
     Args:
         gaps: From the distinct spans, and the positions of each pair's two among them.
@@ -121,7 +121,7 @@ def miscalibrated(table: pd.DataFrame) -> pd.Series:
     """Which bins of a calibration on the fitted rankings are too far from their stated chance."""
     stated, observed = table["stated"], table["observed"]
     trials = stated * (1 - stated) / table["se"] ** 2
-    # A fit flatters the rankings that it saw, by about twice what its doubt takes away.
+    # In-sample fit is optimistic, by about twice what posterior variance takes off a probability.
     flattered = (stated + 2 * (table.get("sure", stated) - stated)).clip(upper=1)
     wins, losses = observed * trials, (1 - observed) * trials
     too_few = (special.betainc(losses, wins + 1, 1 - stated) < RARE) & (

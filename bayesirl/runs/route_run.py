@@ -212,7 +212,7 @@ class RouteRun(TripRun):
     ) -> Route:
         """The route from one link to another with the least expected cost.
 
-        With a `risk` such as 0.9, it has the least mean cost over the dearest tenth of posterior
+        With a `risk` such as 0.9, it has the least mean cost over the costliest tenth of posterior
         draws (the CVaR), so it keeps off roads of which little is known.
 
         Args:

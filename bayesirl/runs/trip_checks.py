@@ -66,11 +66,9 @@ def check(problem: Problem, scorer: Scorer, draws: int, seed: int) -> Check:
     counts, by_trip = [], np.zeros((2, problem.n_trips))
     # Judged by each draw, since the posterior mean favours the choices that it was fitted to.
     for reliable, own, blind in _draws(problem, scorer, draws, seed):
-        sets, chances, edges = (
-            choice_sets(problem.trip, reliable[taken]),
-            np.exp(own),
-            np.log(EDGES),
-        )
+        sets = choice_sets(problem.trip, reliable[taken])
+        chances = np.exp(own)
+        edges = np.log(EDGES)
         chance = np.array([(chances * (reliable < edge)).sum(0) for edge in edges]).clip(0, 1)
         terms = reliable[taken] < edges[:, None], chance, chance * (1 - chance)
         counts.append([(sets @ term.T).ravel() for term in terms])

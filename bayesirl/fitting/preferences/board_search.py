@@ -91,7 +91,7 @@ def _consensus(target: Target) -> tuple[Target, np.ndarray]:
 def _dissent(target: Target, z: np.ndarray, vote: np.ndarray) -> np.ndarray:
     """[raters], χ² per degree of freedom of the items' surplus wins with each, or 1 if that is low.
 
-    The variance of a surplus is that of chance, and that from the doubt about the item's score.
+    The variance of a surplus is its sampling variance, plus that from the item's uncertain score.
     """
     comparisons, ranks = target.args
     found = SlotDerivatives.of(target.jit(_known_alpha)(z), ranks)
@@ -99,9 +99,9 @@ def _dissent(target: Target, z: np.ndarray, vote: np.ndarray) -> np.ndarray:
     cell = comparisons.layout.slots.rater[found.ranking][filled], comparisons.item[filled]
     both = sparse.csr_array(((found.slope + 1j * found.diagonal)[filled], cell)).tocoo()
     (rater, item), surplus, bend = both.coords, both.data.real, np.maximum(both.data.imag, 0)
-    doubt = 1 / (np.bincount(item, bend) + 1)[item]
+    score_variance = 1 / (np.bincount(item, bend) + 1)[item]
     # Pearson's approximation needs an upset or so to be expected.
-    variance = np.where(bend > 0, vote[rater] * bend + bend**2 * doubt, 1)
+    variance = np.where(bend > 0, vote[rater] * bend + bend**2 * score_variance, 1)
     counted = bend > vote[rater] / 2
     squares, freedom = (
         np.bincount(rater, counted * x, len(vote)) for x in (surplus**2 / variance, 1.0)

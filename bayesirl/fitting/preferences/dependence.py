@@ -81,7 +81,7 @@ def dispersion(layer: LastLayer, mode: Mode) -> float:
     pull = bend @ mode.items.basis
     # What the fit has taken up of each surplus is no longer there to vary.
     variance = np.maximum(bend.diagonal() - np.vecdot(pull @ mode.covariance, pull), 1e-12)
-    # Episodes that met have opposite shares of one surprise.
+    # Episodes that met share one residual, with opposite signs.
     alike = (bend**2).sum(0) / np.maximum(bend.diagonal(), 1e-12) ** 2
     freedom = min(
         variance.sum() ** 2 / (variance**2 @ np.maximum(alike, 1)),

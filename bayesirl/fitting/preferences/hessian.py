@@ -111,10 +111,8 @@ class LastLayerHessian:
         derivatives, rest = self.derivatives(z), np.flatnonzero(~weights)
         precision[np.ix_(weights, weights)] = basis.T @ (derivatives.bend @ basis) + np.diag(prior)
         if derivatives.thresholds is not None and items.threshold_sd is not None:
-            own, (_, bend, across) = (
-                self.target.sites.positions["rater_threshold"],
-                derivatives.thresholds,
-            )
+            own = self.target.sites.positions["rater_threshold"]
+            _, bend, across = derivatives.thresholds
             precision[own, own] = bend + float(items.threshold_sd) ** -2
             cross = own[:, None], np.flatnonzero(weights)
             precision[cross] = precision[cross[::-1]] = across @ basis
@@ -131,10 +129,8 @@ class LastLayerHessian:
         The mode overstates a tie threshold and β. They take one Newton step toward the centre
         that variational Bayes would choose, on the mean gradient over opposite draws.
         """
-        positions, at_mode = (
-            self.target.sites.positions,
-            Gaussian(z, self._with_unknown_alpha(z, known)),
-        )
+        positions = self.target.sites.positions
+        at_mode = Gaussian(z, self._with_unknown_alpha(z, known))
         moved = [positions[name].item() for name in ("threshold", "beta") if name in positions]
         quick = self.target.sites.observations < QUICK
         offsets = at_mode.offsets(0, OPPOSITE_DRAWS if moved or quick else FEWEST_PAIRS)

@@ -17,12 +17,10 @@ FIELD_STEPS = 1000
 
 def add_findings(draft: RankRun, layer: LastLayer) -> None:
     """Fill in the draft's tree, info and tables with what its report and verdict will need."""
-    rankings, episodes, info, tables = (
-        layer.rankings,
-        layer.rankings.episodes,
-        draft.info,
-        draft.tables,
-    )
+    rankings = layer.rankings
+    episodes = layer.rankings.episodes
+    info = draft.info
+    tables = draft.tables
     is_point = info["settings"]["inference"] == "point"
     info["step_sd"] = None if is_point else _step_sd(draft, episodes)
     pairs = draft.predicted_pairs(rankings)

@@ -31,10 +31,8 @@ def expected_log_likelihood_bound(choices: Choices, alpha: Array, alpha_squared:
     problem, q = choices.problem, choices.q
     options = problem.planner.options
     # An offset of α·max Q as well keeps the bound blind to a constant in Q.
-    gap = (q - jnp.where(options >= 0, q, -jnp.inf).max(-1, keepdims=True))[
-        problem.planner.decision
-    ]
-    options = options[problem.planner.decision]
+    gap = q - jnp.where(options >= 0, q, -jnp.inf).max(-1, keepdims=True)
+    gap, options = gap[problem.planner.decision], options[problem.planner.decision]
     mean = alpha[problem.group, None] * gap + jnp.append(choices.moves.habit, 0)[options]
     variance = jnp.maximum(alpha_squared - alpha**2, 0)[problem.group, None] * gap**2
     chosen = mean[np.arange(len(mean)), problem.actions]

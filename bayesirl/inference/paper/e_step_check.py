@@ -41,13 +41,12 @@ def compare_e_step(
         return fitted.samples, e_step.corrected(evidence, fitted, jax.random.fold_in(key, 1))
 
     nuts_key, *keys = jax.random.split(jax.random.key(seed), REPEATS + 1)
-    repeats = dict(
-        zip(("mean_field", "corrected"), zip(*map(both_e_steps, keys), strict=True), strict=True)
-    )
+    mean_field, corrected = zip(*map(both_e_steps, keys), strict=True)
+    repeats = {"mean_field": mean_field, "corrected": corrected}
     chains = _nuts(choices, evidence, chosen, draws, nuts_key)
     exact, fixed_point = e_step.quadrature(evidence, steps), _fixed_point(evidence, steps)
 
-    tables = []
+    tables = {}
     for quantity, function in QUANTITIES.items():
         values = np.asarray(function(chains))
         columns = {
@@ -61,14 +60,10 @@ def compare_e_step(
             columns[name] = estimates.mean(0)
             columns[f"{name}_se"] = estimates.std(0, ddof=1) / np.sqrt(REPEATS)
         index = pd.Index(np.asarray(problem.group_ids)[chosen], name=problem.per)
-        tables.append(
-            pd.DataFrame(jax.tree.map(np.asarray, columns), index).assign(quantity=quantity)
-        )
-        tables[-1] = tables[-1][["quantity", *columns]]
-    table = pd.concat(tables).set_index("quantity", append=True).swaplevel()
-    table["z"] = (table["corrected"] - table["nuts"]) / np.hypot(
-        table["corrected_se"], table["nuts_se"]
-    )
+        tables[quantity] = pd.DataFrame({n: np.asarray(x) for n, x in columns.items()}, index)
+    table = pd.concat(tables, names=["quantity"])
+    error = np.hypot(table["corrected_se"], table["nuts_se"])
+    table["z"] = (table["corrected"] - table["nuts"]) / error
     table["bias"] = table["mean_field_exact"] - table["quadrature"]
     return table
 

@@ -122,17 +122,17 @@ def run_em(target: Target, start: np.ndarray, settings: EM, seed: int) -> Estima
 
     key, log_density = jax.random.key(seed), target.jit(lambda target, z: -target.potential(z))
     maximise = _walk(target, settings.sweeps, key) if walking else _climb(target)
-    z, stride, estimates, rows = start, 1.0, [], []
+    z, factor, estimates, rows = start, 1.0, [], []
     with progress("EM", unit="iteration") as bar:
         for _ in range(settings.iterations):
             samples, updates = expect(z, key)
             new = maximise(z, samples)
-            # EM creeps along the ridge between β and the rewards' size, so double the step while
-            # the log density improves.
-            if settings.exact and log_density(z + 2 * stride * (new - z)) > log_density(new):
-                new, stride = z + 2 * stride * (new - z), 2 * stride
+            # EM moves slowly along the ridge between β and the rewards' size, so double the step
+            # while the log density improves.
+            if settings.exact and log_density(z + 2 * factor * (new - z)) > log_density(new):
+                new, factor = z + 2 * factor * (new - z), 2 * factor
             else:
-                stride = max(stride / 4, 1)
+                factor = max(factor / 4, 1)
             z = new
             estimates.append(z)
             rows.append(_record(samples, updates) | {"log_density": float(log_density(z))})
