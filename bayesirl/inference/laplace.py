@@ -23,6 +23,8 @@ SKEW_PAIRS, SKEW_PARAMETERS, SKEW_OBSERVATIONS = 16, 1000, 10_000
 PROBED, FEWEST_PAIRS, MOST_PAIRS = 16_000, 4, 24
 # Up to so many, a smooth likelihood is cheap enough for twice the fewest pairs.
 FEW_OBSERVATIONS = 30_000
+# With so many observations for each parameter, the kinks of their mean over the probes are slight.
+PLENTY = 20
 
 
 class Probes(NamedTuple):
@@ -90,6 +92,9 @@ def recentred(found: Approximation, seed: int, size: int | None = None) -> Appro
     if target.sites.smooth and target.sites.observations <= FEW_OBSERVATIONS:
         pairs = max(pairs, 2 * FEWEST_PAIRS)
     renewals, size = int(not target.sites.smooth), size or len(z)
+    # Without a dense factor, L-BFGS takes twice the gradients of Newton's method.
+    plentiful = target.sites.observations >= PLENTY * len(z) and not is_dense(curvature)
+    descent = descent_for(target.sites.smooth or plentiful)
     best: Probes | None = None
 
     def averaged(z: np.ndarray) -> tuple[float, np.ndarray]:
@@ -102,7 +107,7 @@ def recentred(found: Approximation, seed: int, size: int | None = None) -> Appro
         for done in range(MOST_ROUNDS):
             if done <= renewals:
                 offsets, best = Gaussian(z, curvature).offsets(seed, pairs), None
-            z, _, gain = descent_for(target)(averaged, z, curvature, 8, SETTLED**2 * size / 4)
+            z, _, gain = descent(averaged, z, curvature, 8, SETTLED**2 * size / 4)
             shift = float(np.sqrt(2 * gain / size))
             bar.update()
             if done < renewals:

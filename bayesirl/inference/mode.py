@@ -83,9 +83,9 @@ def descend(
     return (best, min(visited), visited[0] - min(visited)) if visited else (z, np.nan, np.nan)
 
 
-def descent_for(target: Target) -> Callable[..., tuple[np.ndarray, float, float]]:
-    """`descend`, or a quicker one that a kink would stall."""
-    if not target.sites.smooth:
+def descent_for(smooth: bool) -> Callable[..., tuple[np.ndarray, float, float]]:
+    """`descend`, or for a `smooth` function Newton's method, which a kink would stall."""
+    if not smooth:
         return descend
     return lambda value_and_grad, z, curvature, iterations, enough: newton_descent(
         value_and_grad, z, curvature, min(iterations, NEWTON_STEPS), max(enough, 1e-3)
@@ -109,14 +109,14 @@ def find_mode(
     z, tuner = _first_guess(target, level) if start is None else start, ScaleTuner(target)
     history: list[float] = []
     rng = np.random.default_rng(0)
-    settled = not (tune and target.sites.scale_of)
+    descent, settled = descent_for(target.sites.smooth), not (tune and target.sites.scale_of)
     with progress("finding the mode", unit="round") as bar:
         for _ in range(rounds):
             curvature = curvature_at(target, z, rough=True)
             if history and not settled:
                 target, change = tuner.update(target, z, curvature)
                 settled = change < SETTLED_SCALE
-            z, value, gain = descent_for(target)(target.value_and_grad, z, curvature, 30, level)
+            z, value, gain = descent(target.value_and_grad, z, curvature, 30, level)
             if settled and gain < enough / 100 and not target.sites.smooth:
                 # A line search also stalls at a kink, so look again from nearby.
                 nearby = z + curvature.unwhiten(rng.normal(0, 0.5, len(z)))
@@ -148,4 +148,5 @@ def _first_guess(target: Target, level: float) -> np.ndarray:
         value, gradient = target.value_and_grad(point)
         return value, np.where(held, 0, gradient)
 
-    return descent_for(target)(others, z, curvature_at(target, z, rough=True), 30, 10 * level)[0]
+    curvature = curvature_at(target, z, rough=True)
+    return descent_for(target.sites.smooth)(others, z, curvature, 30, 10 * level)[0]

@@ -62,8 +62,8 @@ class Choices(dist.Distribution):
     """
 
     support = dist.constraints.independent(dist.constraints.nonnegative_integer, 1)
-    pytree_data_fields = ("moves", "alpha", "weight")
-    pytree_aux_fields = ("problem",)
+    pytree_data_fields: tuple[str, ...] = ("moves", "alpha", "weight")
+    pytree_aux_fields: tuple[str, ...] = ("problem",)
     term_dim = "trip"
     needs = "every reward must be finite, and a turn's may not be positive"
 
@@ -219,8 +219,8 @@ class RobustChoices(Choices):
     `fine` makes the integral good to about 1e-8 rather than 1e-4, at a few times the cost.
     """
 
-    pytree_data_fields = ("prior",)  # type: ignore[assignment]
-    pytree_aux_fields = ("knots", "fine")  # type: ignore[assignment]
+    pytree_data_fields = ("prior",)
+    pytree_aux_fields = ("knots", "fine")
 
     def __init__(
         self, problem: Problem, moves: Moves, prior: dist.Distribution, fine: bool = False
