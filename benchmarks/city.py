@@ -45,8 +45,9 @@ def generate(links, trips, destinations):
 def one(*sizes):
     trips, costs = generate(*sizes)
     began = time.perf_counter()
-    run = bi.fit_routes(trips.network, trips, model=os.environ.get("MODEL"))
+    run = bi.fit_routes(trips.network, trips, model=(model := os.environ.get("MODEL", "mixture")))
     found = run.costs
+    needed = estimate(trips, run.tree["posterior"].sizes["draw"], mixture=model == "mixture")
     return {
         "links": trips.network.n_links,
         "trips": len(trips),
@@ -54,9 +55,7 @@ def one(*sizes):
         "steps": sum(map(len, trips)),
         "seconds": round(time.perf_counter() - began),
         "GB": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 2),
-        "estimated GB": round(
-            sum(estimate(trips, run.tree["posterior"].sizes["draw"]).values()) / 1e9, 2
-        ),
+        "estimated GB": round(sum(needed.values()) / 1e9, 2),
         "correlation": round(np.corrcoef(found["mean"], costs)[0, 1], 3),
         "covered": round(((found["lower"] < costs) & (costs < found["upper"])).mean(), 3),
         "converged": run.converged,
@@ -74,10 +73,11 @@ def sweep(plot):
     for i, name in enumerate(["links", "trips", "destinations"]):
         low, high = (measure(np.where(np.arange(3) == i, base * k // 3, base)) for k in (1, 10))
         for axes, cost in zip(panels[:, i], ["seconds", "GB"], strict=True):
-            axes.semilogx(
-                *([run[key] for run in (low, middle, high)] for key in (name, cost)), "o-"
-            )
+            sizes, costs = ([run[key] for run in (low, middle, high)] for key in (name, cost))
+            axes.semilogx(sizes, costs, "o-")
             axes.set(xlabel=name, ylabel=cost)
+            axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+            axes.minorticks_off()
             axes.label_outer()
             print(f"{name} × {high[name] / low[name]:.0f}: {cost} × {high[cost] / low[cost]:.1f}")
     for axes in panels[:, 0]:

@@ -15,6 +15,7 @@ from bayesirl.inference.target import Target
 from bayesirl.kernels.elimination import BEHAVIOURS
 from bayesirl.kernels.simd import LANES
 from bayesirl.models.behaviours import Behaviours
+from bayesirl.models.choices import Choices, RobustChoices
 from bayesirl.planning.dissection import Dissection
 from bayesirl.planning.tabular import TabularPlanner
 
@@ -48,11 +49,12 @@ def refuse_beyond_memory(parts: dict[str, float]) -> None:
 
 
 def estimate(
-    trips: Trips | Demonstrations, draws: int, target: Target | None = None
+    trips: Trips | Demonstrations, draws: int, target: Target | None = None, mixture: bool = False
 ) -> dict[str, float]:
     """Peak bytes, by what would reduce them. benchmarks/city.py sets it beside the real peak.
 
-    Without a `target`, the prior is taken to be the default one for roads.
+    Without a `target`, the prior is taken to be the default one for roads, and the likelihood to be
+    RBIRL's unless it is the `mixture`.
     """
     if isinstance(trips, Demonstrations):
         assert target is not None
@@ -72,11 +74,20 @@ def estimate(
         # Each factor's four arrays, and the costs of the draws that are kept for scoring.
         matrices += 4 * 8 * LANES * len(Dissection.of(trips.network).tree.upper) * factors
         matrices += 5 * BEHAVIOURS * min(draws, 200) * trips.network.n_turns
+    by_step = 1500 * steps
+    if isinstance(trips, Trips) and not mixture and (not target or _uses_choice_kernels(target)):
+        # Beyond about a million steps, the curvature is thinned and grows no more.
+        by_step = min(by_step, 1.5e9 + 150 * steps)
     return {
-        "fit a sample of the trips, then score them all": 7e8 + 1500 * steps + planning,
+        "fit a sample of the trips, then score them all": 7e8 + by_step + planning,
         smaller: matrices,
         "lower --draws": draws * (max(30 * parameters, 12 * kept) + 10 * len(trips)),
     }
+
+
+def _uses_choice_kernels(target: Target) -> bool:
+    usual = {*target.sites.kinds.values()} <= {Choices, RobustChoices}
+    return usual and "action" not in target.sites.source_dims.values()
 
 
 def _contrast_bytes(planner: TabularPlanner) -> float:
@@ -91,8 +102,10 @@ def _contrast_bytes(planner: TabularPlanner) -> float:
     return 40 * pairs * planner.contrasts(-rng.random(planner.n_moves), decision, pair).nnz / 16
 
 
-def check_memory(trips: Trips | Demonstrations, draws: int, target: Target | None = None) -> None:
-    refuse_beyond_memory(estimate(trips, int(draws), target))
+def check_memory(
+    trips: Trips | Demonstrations, draws: int, target: Target | None = None, mixture: bool = False
+) -> None:
+    refuse_beyond_memory(estimate(trips, int(draws), target, mixture))
 
 
 def check_planning(mdp: TabularMDP) -> None:
