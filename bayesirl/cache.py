@@ -18,7 +18,7 @@ def jax_options() -> dict[str, Any]:
     """JAX's settings for the cache, or none if there is no safe folder for it.
 
     JAX's key for an entry covers the program, its own version and the processor, so a stale entry
-    is never found. One that cannot be read is compiled again.
+    is never found. One that fails its checksum is compiled again.
     """
     folder = _private_folder()
     if folder is None:

@@ -2,18 +2,26 @@
 
 import gc
 from collections.abc import Callable, Iterator
+from compression import zstd
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax._src import compilation_cache
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from bayesirl import cache
 
 # For functions that run so briefly that optimising them would only cost time.
 brief_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+
+# JAX writes its cache without a checksum, and would run the machine code of a damaged entry.
+# Its own reader checks one that is there, and then compiles again.
+compilation_cache.compress_executable = partial(
+    zstd.compress, options={zstd.CompressionParameter.checksum_flag: 1}
+)
 
 
 def in_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:

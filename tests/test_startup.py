@@ -77,6 +77,7 @@ def test_a_second_fit_compiles_nothing_and_a_damaged_cache_changes_nothing(folde
     assert jax.config.jax_compilation_cache_dir is None
     for i, file in enumerate(folder.glob("*-cache")):
         content = bytearray(file.read_bytes())
+        assert content[4] & 4  # The zstd frame has a checksum.
         content[len(content) // 2] ^= 0xFF
         file.write_bytes(content[: None if i % 2 else len(content) // 3])
     third, anew = fit()

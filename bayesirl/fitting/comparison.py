@@ -111,7 +111,7 @@ def _by_loo(runs: dict[str, Run], terms: dict[str, pd.DataFrame]) -> pd.DataFram
             _log_likelihood(name, run)[..., np.argsort(keys, kind="stable")]
         )
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        compared = azs.compare(found, **_unrounded())
+        compared = azs.compare(found, round_to="none")
     high = {name: int((~(one.pareto_k <= one.good_k)).sum()) for name, one in found.items()}
     table = compared[["elpd", "se", "elpd_diff", "dse", "p", "weight"]].astype(float)
     table = table.rename(columns={"p": "p_loo"}).assign(elpd_diff=table["elpd_diff"].abs())
@@ -120,11 +120,6 @@ def _by_loo(runs: dict[str, Run], terms: dict[str, pd.DataFrame]) -> pd.DataFram
         name: _doubts(runs[name], high[name], one.n_data_points) for name, one in found.items()
     }
     return table.assign(warning=pd.Series(doubts))
-
-
-def _unrounded() -> dict[str, str]:
-    """ArviZ rounds its table since version 1."""
-    return {} if azs.__version__.startswith("0.") else {"round_to": "none"}
 
 
 def _log_likelihood(name: str, run: Run) -> np.ndarray:
