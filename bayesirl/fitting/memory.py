@@ -74,7 +74,7 @@ def estimate(
         # Each factor's four arrays, and the costs of the draws that are kept for scoring.
         matrices += 4 * 8 * LANES * len(Dissection.of(trips.network).tree.upper) * factors
         matrices += 5 * BEHAVIOURS * min(draws, 200) * trips.network.n_turns
-    by_step = 1500 * steps
+    by_step = 1500.0 * steps
     if isinstance(trips, Trips) and not mixture and (not target or _uses_choice_kernels(target)):
         # Beyond about a million steps, the curvature is thinned and grows no more.
         by_step = min(by_step, 1.5e9 + 150 * steps)
