@@ -10,6 +10,8 @@ from typing import Any
 import platformdirs
 
 VARIABLE = "BAYESIRL_CACHE"
+# Set by the command, for itself and its workers. Otherwise the cache is on only in our own work.
+THROUGHOUT = "_BAYESIRL_CACHE_THROUGHOUT"
 # Beyond this many bytes, the oldest entries are dropped.
 MOST_BYTES = 500_000_000
 

@@ -1,9 +1,10 @@
 """How JAX compiles, and what it keeps of that."""
 
 import gc
+import os
 from collections.abc import Callable, Iterator
 from compression import zstd
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -16,12 +17,6 @@ from bayesirl import cache
 
 # For functions that run so briefly that optimising them would only cost time.
 brief_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
-
-# JAX writes its cache without a checksum, and would run the machine code of a damaged entry.
-# Its own reader checks one that is there, and then compiles again.
-compilation_cache.compress_executable = partial(
-    zstd.compress, options={zstd.CompressionParameter.checksum_flag: 1}
-)
 
 
 def in_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
@@ -46,24 +41,24 @@ def tracing(own: bool) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _caching() -> Iterator[None]:
-    """With our cache, unless JAX has one already. The caller's own JAX code is left without."""
-    current = jax.config.values
-    options = {} if current["jax_compilation_cache_dir"] else cache.jax_options()
-    before = {name: current[name] for name in options}
-    _configure(options)
-    try:
-        yield
-    finally:
-        _configure(before)
+def _caching() -> ExitStack:
+    """Turn our cache on, unless JAX has one already. Closing the result turns it off again."""
+    undo, current = ExitStack(), jax.config.values
+    if options := {} if current["jax_compilation_cache_dir"] else cache.jax_options():
+        before = {name: current[name] for name in options}
+        undo.callback(_configure, before, compilation_cache.compress_executable)
+        # JAX writes its cache without a checksum, and would run the machine code of a damaged
+        # entry. Its own reader checks one that is there, and then compiles again.
+        checksum = {zstd.CompressionParameter.checksum_flag: 1}
+        _configure(options, partial(zstd.compress, options=checksum))
+    return undo
 
 
-def _configure(options: dict[str, Any]) -> None:
+def _configure(options: dict[str, Any], compress: Any) -> None:
     for name, value in options.items():
         jax.config.update(name, value)
-    if options:
-        reset_cache()  # JAX reads them only once.
+    compilation_cache.compress_executable = compress
+    reset_cache()  # JAX reads the options only once.
 
 
 @contextmanager
@@ -83,3 +78,7 @@ def _borrowing_arrays() -> Iterator[None]:
 def _forget_traces() -> None:
     jax.clear_caches()
     gc.collect()  # Traces refer to themselves, so they outlive the caches.
+
+
+if cache.THROUGHOUT in os.environ:
+    _caching()

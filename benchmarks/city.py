@@ -47,7 +47,7 @@ def one(*sizes):
     began = time.perf_counter()
     run = bi.fit_routes(trips.network, trips, model=(model := os.environ.get("MODEL", "mixture")))
     found = run.costs
-    needed = estimate(trips, run.tree["posterior"].sizes["draw"], mixture=model == "mixture")
+    needed = estimate(trips, run.tree["posterior"].sizes["draw"], kernels=model != "mixture")
     return {
         "links": trips.network.n_links,
         "trips": len(trips),

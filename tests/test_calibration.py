@@ -97,5 +97,7 @@ def test_a_fit_too_large_for_the_machine_is_refused_at_once(city, monkeypatch):
 
 def test_many_steps_need_less_memory_under_rbirl_than_under_the_mixture(city):
     trips = bi.envs.Trips(city[0], ["long"] * 1000, [np.zeros(26_000, int)] * 1000)
-    rbirl, mixture = (sum(memory.estimate(trips, 96, mixture=m).values()) for m in (False, True))
+    rbirl, mixture = (
+        sum(memory.estimate(trips, 96, kernels).values()) for kernels in (True, False)
+    )
     assert 5e9 < rbirl < 16e9 < mixture

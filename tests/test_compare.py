@@ -45,20 +45,20 @@ def test_the_robust_model_wins_on_bad_trips(city_run, trusting_run, tmp_path):
     assert (
         gain.sum() > 2 * table.loc["birl", "dse"] == pytest.approx(2 * 240 * gain.sem(), rel=0.01)
     )
-    for name, run in {"=rbirl": city_run, "birl": trusting_run}.items():
-        loo = leave_one_out(run.tree["log_likelihood"]["actions"].values)
-        high = bool((loo.pareto_k > loo.good_k).any())
-        assert table.loc[name.replace("=", "'="), "reliable"] != high
-        assert (f"for {name} is unreliable: Pareto k̂ is too high" in done.stderr) == high
+    loo = leave_one_out(city_run.tree["log_likelihood"]["actions"].values)
+    assert table.loc["'=rbirl", "reliable"] == (loo.pareto_k <= loo.good_k).all()
 
 
-def test_a_term_with_heavy_tailed_weights_makes_loo_unreliable(city_run, trusting_run):
+def test_a_term_with_heavy_tailed_weights_makes_loo_unreliable(city_run, trusting_run, tmp_path):
     tree = trusting_run.tree.copy(deep=True)
     terms = tree["log_likelihood"]["actions"].values
     # Its importance weights are Pareto with k = 2.
     terms[..., 0] = -np.random.default_rng(0).exponential(2, terms.shape[:2])
-    row = bi.compare({"plain": city_run, "heavy": replace(trusting_run, tree=tree)}).loc["heavy"]
-    assert not row["reliable"] and "Pareto k̂ is too high" in row["warning"]
+    city_run.save(tmp_path / "plain")
+    replace(trusting_run, tree=tree).save(tmp_path / "heavy")
+    done = command("compare plain heavy", tmp_path)
+    assert not pd.read_csv(io.StringIO(done.stdout), index_col="run").loc["heavy", "reliable"]
+    assert "for heavy is unreliable: Pareto k̂ is too high" in done.stderr
 
 
 def test_other_trips_are_refused_even_under_the_same_ids(city_run):

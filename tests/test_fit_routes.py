@@ -1,5 +1,6 @@
 import logging
 from functools import partial
+from unittest.mock import Mock
 
 import arviz_stats as azs
 import jax
@@ -164,9 +165,13 @@ def test_the_paper_preset(city):
     assert auc(run.trips["reliability"], kinds == "honest") > 0.88
 
 
-def test_conjugate_gradients_stand_in_for_the_dense_matrix(city, city_run, monkeypatch):
+@pytest.mark.parametrize("newton", [False, True])
+def test_conjugate_gradients_stand_in_for_the_dense_matrix(city, city_run, monkeypatch, newton):
     monkeypatch.setattr(fisher, "DENSE_LIMIT", 10)
+    monkeypatch.setattr(laplace, "PLENTY", 1 if newton else 1000)
+    monkeypatch.setattr(laplace, "descent_for", chosen := Mock(wraps=laplace.descent_for))
     run = bi.fit_routes(city[0], city[2], model="rbirl", draws=400)
+    chosen.assert_called_with(newton)
     assert run.converged
     assert (abs(run.costs["mean"] - city_run.costs["mean"]) < 0.6 * city_run.costs["sd"]).all()
     # The costs share their scale, so the median has the Monte Carlo error of one ratio of sds.

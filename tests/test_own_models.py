@@ -89,8 +89,10 @@ def lapsing(problem, actions=None):
     numpyro.sample("actions", choices, obs=actions)
 
 
-def test_another_policy_is_what_scores_and_needs_its_code_back(tmp_path):
+def test_another_policy_is_what_scores_and_needs_its_code_back(tmp_path, monkeypatch):
+    monkeypatch.setattr("bayesirl.runs.tree.LARGE", 0)
     run = bi.fit_routes(NETWORK, TRIPS, model=lapsing)
+    assert len(np.unique(run.tree["moves"]["reward"])) > 150  # Rounding would leave about 70.
     lapse = run.tree["moves"]["own_lapse"].values
     expected = np.mean(lapse / 2 + (1 - lapse) * special.expit(-tolls(run)))
     assert run.explain("29")["probability"].iloc[0] == pytest.approx(expected, abs=0.01)

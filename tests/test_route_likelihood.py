@@ -245,6 +245,22 @@ def test_the_kernels_information_is_that_of_plain_jax(city, per):
     np.testing.assert_allclose(kernel, plain, atol=1e-6)
 
 
+def test_the_kernels_do_not_pass_over_a_subclass_with_its_own_q(city):
+    class Doubled(RobustChoices):
+        @property
+        def q(self):
+            return 2 * super().q
+
+    problem = Problem.of(city[2].take(range(10)), compiled=True)
+    moves, prior = random_moves(city[0], np.random.default_rng(0)), reliability.laplace(2.0)
+    doubled = moves._replace(reward=2 * moves.reward, style=2 * moves.style)
+    found, expected = (
+        jax.jit(choices.log_prob)(problem.actions)
+        for choices in (Doubled(problem, moves, prior), RobustChoices(problem, doubled, prior))
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
 def test_a_thinned_information_keeps_its_size(city, monkeypatch):
     problem, moves = Problem.of(city[2]), random_moves(city[0], np.random.default_rng(0))
     whole = information_root(problem, moves)

@@ -9,6 +9,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from helpers import command
 
 import bayesirl as bi
 from bayesirl import cache
@@ -83,6 +84,14 @@ def test_a_second_fit_compiles_nothing_and_a_damaged_cache_changes_nothing(folde
     third, anew = fit()
     assert anew > 0
     np.testing.assert_array_equal([second, third], [first, first])
+
+
+def test_the_command_caches_all_its_code_with_checksums_and_help_makes_no_cache(folder, city_run):
+    city_run.save(folder.parent / "run")
+    city_run.data.take(range(3)).to_frame().to_csv(folder.parent / "trips.csv", index=False)
+    assert command("--help", folder.parent).returncode == 0 and not folder.exists()
+    assert command("routes score run trips.csv", folder.parent).returncode == 0
+    assert {file.read_bytes()[4] & 4 for file in folder.glob("*-cache")} == {4}
 
 
 def test_a_refit_to_the_same_trips_shares_code_and_other_trips_get_their_own_fit(city):

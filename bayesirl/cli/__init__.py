@@ -87,12 +87,11 @@ def compare(
 
 
 def _start_quickly() -> None:
-    """For a process that is ours alone. Its workers inherit the cache."""
+    """For a process that is ours alone."""
     # Imports and tracing make millions of objects that live on, which every collection visits.
     gc.set_threshold(100_000, 20, 20)
     atexit.register(gc.freeze)
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        os.environ.update({name.upper(): str(x) for name, x in cache.jax_options().items()})
+    os.environ[cache.THROUGHOUT] = "1"
 
 
 def main() -> None:

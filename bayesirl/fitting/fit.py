@@ -87,7 +87,7 @@ def fit_call(
         labels = results.coordinates(target, coords or {})
         draws, problem = method.draws_for(target.size), results.problem_of(target)
         if problem:
-            check_memory(problem.data, draws, target)
+            check_memory(problem, draws, target)
         else:
             kept = sum(map(math.prod, target.sites.shapes.values())) + target.sites.observations
             refuse_beyond_memory({"lower `draws`": draws * (16 * target.size + 8 * kept)})

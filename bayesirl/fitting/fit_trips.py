@@ -28,7 +28,7 @@ from bayesirl.data.trips import Trips
 from bayesirl.errors import InputError, check_beta, check_choice, check_sampling
 from bayesirl.fitting.fit import fit_call
 from bayesirl.fitting.group_search import from_shared_costs
-from bayesirl.fitting.memory import check_memory, check_planning
+from bayesirl.fitting.memory import check_planning, estimate, refuse_beyond_memory
 from bayesirl.fitting.results import estimate_site, problem_of
 from bayesirl.fitting.reward_scale import lower_scale
 from bayesirl.forking import exclusive
@@ -149,7 +149,7 @@ def fit_routes(
     if not callable(model) and (rewards is None or type(rewards) in BUILT_IN):
         # Before the trips are laid out, which can itself be too much.
         kept = Method(inference, draws).draws_for(network.n_links + network.n_turns)  # type: ignore[arg-type]
-        check_memory(trips, kept, mixture=model == "mixture")
+        refuse_beyond_memory(estimate(trips, kept, kernels=model != "mixture"))
     with connected(scheduler) as cluster:
         return _fit(trips, "trip" if per is None else per, options, cluster)
 

@@ -15,8 +15,9 @@ from bayesirl.inference.target import Target
 from bayesirl.kernels.elimination import BEHAVIOURS
 from bayesirl.kernels.simd import LANES
 from bayesirl.models.behaviours import Behaviours
-from bayesirl.models.choices import Choices, RobustChoices
+from bayesirl.models.choices import Choices
 from bayesirl.planning.dissection import Dissection
+from bayesirl.planning.problem import Problem
 from bayesirl.planning.tabular import TabularPlanner
 
 # Bellman backups for one plan. With this many, a fit takes about an hour.
@@ -49,12 +50,12 @@ def refuse_beyond_memory(parts: dict[str, float]) -> None:
 
 
 def estimate(
-    trips: Trips | Demonstrations, draws: int, target: Target | None = None, mixture: bool = False
+    trips: Trips | Demonstrations, draws: int, kernels: bool, target: Target | None = None
 ) -> dict[str, float]:
     """Peak bytes, by what would reduce them. benchmarks/city.py sets it beside the real peak.
 
-    Without a `target`, the prior is taken to be the default one for roads, and the likelihood to be
-    RBIRL's unless it is the `mixture`.
+    `kernels` is whether those of `Choices` serve, which keep little for each step. Without a
+    `target`, the prior is taken to be the default one for roads.
     """
     if isinstance(trips, Demonstrations):
         assert target is not None
@@ -75,19 +76,14 @@ def estimate(
         matrices += 4 * 8 * LANES * len(Dissection.of(trips.network).tree.upper) * factors
         matrices += 5 * BEHAVIOURS * min(draws, 200) * trips.network.n_turns
     by_step = 1500.0 * steps
-    if isinstance(trips, Trips) and not mixture and (not target or _uses_choice_kernels(target)):
+    if kernels and isinstance(trips, Trips):
         # Beyond about a million steps, the curvature is thinned and grows no more.
         by_step = min(by_step, 1.5e9 + 150 * steps)
     return {
         "fit a sample of the trips, then score them all": 7e8 + by_step + planning,
         smaller: matrices,
-        "lower --draws": draws * (max(30 * parameters, 12 * kept) + 10 * len(trips)),
+        "lower --draws": int(draws) * (max(30 * parameters, 12 * kept) + 10 * len(trips)),
     }
-
-
-def _uses_choice_kernels(target: Target) -> bool:
-    usual = {*target.sites.kinds.values()} <= {Choices, RobustChoices}
-    return usual and "action" not in target.sites.source_dims.values()
 
 
 def _contrast_bytes(planner: TabularPlanner) -> float:
@@ -102,10 +98,10 @@ def _contrast_bytes(planner: TabularPlanner) -> float:
     return 40 * pairs * planner.contrasts(-rng.random(planner.n_moves), decision, pair).nnz / 16
 
 
-def check_memory(
-    trips: Trips | Demonstrations, draws: int, target: Target | None = None, mixture: bool = False
-) -> None:
-    refuse_beyond_memory(estimate(trips, int(draws), target, mixture))
+def check_memory(problem: Problem, draws: int, target: Target) -> None:
+    (kind,) = target.sites.kinds.values()
+    kernels = issubclass(kind, Choices) and kind.has_kernels(problem) and problem.per != "action"
+    refuse_beyond_memory(estimate(problem.data, draws, kernels, target))
 
 
 def check_planning(mdp: TabularMDP) -> None:

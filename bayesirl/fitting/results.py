@@ -88,8 +88,8 @@ def run_of(
     target = posterior.target
     if problem and isinstance(problem.env, RoadNetwork):
         target.sites.dims["cost"] = ["link"]
-    shown, is_own = shown_names(target.sites.shapes), "function" in settings
-    tree = posterior_tree(posterior, coords, seed, shown, exact=is_own)
+    shown = shown_names(target.sites.shapes)
+    tree = posterior_tree(posterior, coords, seed, shown, exact=_is_own(settings))
     scales = {name: v for name, v in target.params.items() if isinstance(v, np.ndarray | Array)}
     info: dict[str, Any] = {
         "settings": settings,
@@ -98,7 +98,7 @@ def run_of(
     }
     if problem and Behaviours in target.sites.kinds.values():
         return _mixture_run(posterior, problem, tree, info)
-    if problem and (run := _trip_run(posterior, problem, tree, info, exact=is_own)):
+    if problem and (run := _trip_run(posterior, problem, tree, info)):
         return run
 
     tables, info["sources"], info["terms"] = {}, {}, {}
@@ -109,6 +109,11 @@ def run_of(
     for i, (site, table) in enumerate(_terms(target, tree).items()):
         info["terms"][site], tables[f"terms-{i}"] = f"terms-{i}", table
     return ModelRun.create(tree, tables, posterior, kind="model", **info)
+
+
+def _is_own(settings: dict[str, Any]) -> bool:
+    """Whether the model is the user's, whose draws are never rounded."""
+    return "function" in settings
 
 
 @cache
@@ -126,7 +131,7 @@ def _scores(target: Target, z: Array) -> Scores:
 
 
 def _trip_run(
-    posterior: Posterior, problem: Problem, tree: xr.DataTree, info: dict[str, Any], exact: bool
+    posterior: Posterior, problem: Problem, tree: xr.DataTree, info: dict[str, Any]
 ) -> Run | None:
     target, settings, z = posterior.target, info["settings"], posterior.thinned(SCORING_DRAWS)
     (kind,) = target.sites.kinds.values()
@@ -134,7 +139,7 @@ def _trip_run(
     settings["policy"] = None if kind.policy is Choices.policy else kind.__name__  # type: ignore[attr-defined]
 
     draws = over_draws(target.jit(_kept_moves(settings["model"]), target.small), z, "rewards")
-    tree["moves"] = moves = scoring.kept_group(draws, exact)
+    tree["moves"] = moves = scoring.kept_group(draws, exact=_is_own(settings))
     if settings["model"] in ("birl", *scoring.PRIORS):
         table = Scorer(moves, settings["model"], settings["eta"]).score(problem)
     elif "prior" in moves and moves["prior"].isnull().any():

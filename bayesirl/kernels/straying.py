@@ -5,7 +5,7 @@ are running sums of the turns' log-weights, entries of log Z, and three constant
 straying at a visit is then a sum of a few of its cells, which is worked for sixteen visits at once.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -54,7 +54,8 @@ def log_probs(
 
     If `where` [ways, visits] has any rows, it gets the chance of each way, given its behaviour.
     """
-    sheet, chance = _scratch(paths, weight)
+    sheet = _sheet(paths, weight, start, stop)
+    chance = np.zeros((len(paths.ways), sheet.shape[1]))
     for low in range(start, stop, TILE):
         high = min(low + TILE, stop)
         begin, end = paths.first[low], paths.first[high]
@@ -83,8 +84,9 @@ def flows(
     `shape` and `entries` are their sizes, and `where` is as `log_probs` filled it.
     """
     weight_flow, z_flow = np.zeros(shape), np.zeros(entries)
-    back, chance = _scratch(paths, weight_flow)
-    width, by_visit = back.shape[1], np.zeros(back.shape[1])
+    back = _sheet(paths, weight_flow, start, stop)
+    width = back.shape[1]
+    chance, by_visit = np.zeros(width), np.zeros(width)
     for low in range(start, stop, TILE):
         high = min(low + TILE, stop)
         begin, end = paths.first[low], paths.first[high]
@@ -92,10 +94,11 @@ def flows(
             for at in range(0, end - begin, LANES):
                 store(back, row * width + at, splat(0.0))
         for way in range(len(paths.ways)):
-            for trip in range(low, high):
-                for at in range(paths.first[trip] - begin, paths.first[trip + 1] - begin, LANES):
-                    store(by_visit, at, splat(flow[paths.ways[way, 0], trip]))
-            _copy(where[way, begin:end], chance[0])
+            if way == 0 or paths.ways[way, 0] != paths.ways[way - 1, 0]:
+                for trip in range(low, high):
+                    for at in range(paths.first[trip], paths.first[trip + 1], LANES):
+                        store(by_visit, at - begin, splat(flow[paths.ways[way, 0], trip]))
+            _copy(where[way, begin:end], chance)
             store(chance, end - begin, splat(0.0))
             for i in range(paths.cells.shape[1]):
                 cell = paths.cells[way, i, 0] * width + paths.cells[way, i, 1]
@@ -113,11 +116,12 @@ def flows(
 
 
 @kernel()
-def _scratch(paths: Paths, weight: ndarray) -> Any:
-    ahead = paths.ways[:, 1].max() if len(paths.ways) else 0
-    width = TILE * np.diff(paths.first).max() + ahead + LANES
-    sheet = np.zeros((RUNNING + weight.shape[1] + paths.entry.shape[1], width))
-    return sheet, np.zeros((len(paths.ways), width))
+def _sheet(paths: Paths, weight: ndarray, start: int, stop: int) -> ndarray:
+    """Blank, and wide enough for any tile of these trips."""
+    ahead, widest = paths.ways[:, 1].max() if len(paths.ways) else 0, 0
+    for low in range(start, stop, TILE):
+        widest = max(widest, paths.first[min(low + TILE, stop)] - paths.first[low])
+    return np.zeros((RUNNING + weight.shape[1] + paths.entry.shape[1], widest + ahead + LANES))
 
 
 @kernel(inline=True, allocates=False)

@@ -1,7 +1,8 @@
 """The Fisher information of a problem's choices, which stands in for their Hessian.
 
-The Hessian itself is no use: the log-likelihood has a kink wherever two routes tie. That of
-one softmax, diag(p) − ppᵀ, is the sum over pairs of options a < b of pₐ·p_b·(eₐ − e_b)(eₐ − e_b)ᵀ.
+The Hessian itself is no use: the log-likelihood has a kink wherever two routes tie.
+The information of one softmax is diag(p) − ppᵀ, which is the sum over pairs of options a < b of
+pₐ·p_b·(eₐ − e_b)(eₐ − e_b)ᵀ.
 """
 
 from functools import cache
@@ -14,6 +15,7 @@ from jax import Array
 from scipy import sparse
 
 from bayesirl.kernels import bridge, softmax, threads
+from bayesirl.models.curves import with_stopping
 from bayesirl.planning.problem import Problem
 
 # A pair of options with less information than this is rounded at random to it, or to nothing.
@@ -51,8 +53,7 @@ def compiled_sums(
 
     q = planner.q_values(reward)
     out = jax.ShapeDtypeStruct((len(q), len(_pairs(q.shape[1]))), q.dtype)
-    moves = jnp.append(habit, 0), jnp.append(style, 0)
-    return bridge.call(fill, [out, out], q, *moves, alpha, weight)
+    return bridge.call(fill, [out, out], q, *with_stopping(habit, style), alpha, weight)
 
 
 @cache

@@ -86,6 +86,12 @@ class Choices(dist.Distribution):
         base = RobustChoices if issubclass(cls, RobustChoices) else Choices
         return all(getattr(cls, name, None) is getattr(base, name, None) for name in FIXED)
 
+    @classmethod
+    def has_kernels(cls, problem: Problem) -> bool:
+        """Whether the compiled kernels give its choices their probabilities."""
+        replaced = "policy", "q", "option_log_probs"
+        return problem.compiled and all(getattr(cls, n) is getattr(Choices, n) for n in replaced)
+
     @property
     def q(self) -> Array:
         """[decisions, width], what α scales. Planning waits until here, so a prior is cheap."""
@@ -146,7 +152,7 @@ class Choices(dist.Distribution):
     def information(self, actions: Array) -> Partial:
         problem, alpha = self.problem, self.expected_alpha(actions)
         weight = jnp.ones(problem.n_trips) if self.weight is None else self.weight
-        if problem.compiled and type(self).policy is Choices.policy and self.follows_policy():
+        if self.has_kernels(problem):
             sums = choice_information.compiled_sums(problem, *self.moves, alpha, weight)
         else:
             sums = choice_information.sums(problem, self.option_log_probs(alpha), alpha, weight)
@@ -238,7 +244,7 @@ class RobustChoices(Choices):
     def own_curves(self, actions: Array) -> Array:
         """The curves before any trips are held out, or pooled by driver."""
         problem, (reward, habit, style) = self.problem, self.moves
-        if problem.compiled and type(self).policy is Choices.policy:
+        if self.has_kernels(problem):
             q = problem.planner.q_values(reward)
             return compiled_curves(problem, q, habit, style, actions, self.knots)
         planner, alpha = problem.planner, self.knots.alpha[:, None, None]

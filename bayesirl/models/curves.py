@@ -93,6 +93,9 @@ def compiled_curves(
 
     curves = jax.custom_vjp(lambda *inputs: forward(*inputs)[0])
     curves.defvjp(forward, backward)
-    # Stopping is the move after the last, and has neither habit nor style.
-    moves = jnp.pad(jnp.stack([habit, style]).astype(q.dtype), ((0, 0), (0, 1)))
-    return curves(q, moves, jnp.asarray(actions, np.int32))
+    return curves(q, with_stopping(habit, style).astype(q.dtype), jnp.asarray(actions, np.int32))
+
+
+def with_stopping(habit: Array, style: Array) -> Array:
+    """[2, moves + 1]. Stopping is the move after the last, and has neither habit nor style."""
+    return jnp.pad(jnp.stack([habit, style]), ((0, 0), (0, 1)))

@@ -60,8 +60,8 @@ class RouteChoices:
         )
         self._graph = shortest_paths.Graph(*(array.astype(np.uint32) for array in arrays))
         arrived = link == self.destinations[self._target]
-        rank = np.arange((degree[link] + arrived).max())
-        options = np.where(rank < degree[link, None], network.first_turn[link, None] + rank, -1)
+        turns = np.pad(network.turn_table, ((0, 0), (0, 1)), constant_values=-1)
+        options = turns[link, : (degree[link] + arrived).max()]
         options[arrived, degree[link[arrived]]] = network.n_turns
         self._offer(options.astype(np.int32))
         self._offer(np.where(np.isinf(self._solve(-network.graph().data)[0]), -1, self.options))

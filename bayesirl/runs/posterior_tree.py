@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import xarray as xr
 
-from bayesirl.inference.draws import over_draws
+from bayesirl.inference.draws import over_numbers
 from bayesirl.inference.posterior import Posterior
 from bayesirl.inference.target import Target
 from bayesirl.runs.tree import Coords, group, rounded, untied
@@ -28,11 +28,9 @@ def posterior_tree(
     """
     target, sites = posterior.target, posterior.target.sites
     compiled = target.jit(_at_draw if pointwise else _without_terms)
-    values, terms, variables = over_draws(
-        lambda z, i: compiled(z, np.array([seed, i], "u4")),
-        posterior.z,
-        "log-likelihood",
-        numbered=True,
+    shape, z = posterior.z.shape[:-1], posterior.z.reshape(-1, target.size)
+    values, terms, variables = over_numbers(
+        lambda i: compiled(z[i], np.array([seed, i], "u4")), shape, "log-likelihood"
     )
     if not exact:
         values = jax.tree.map(rounded, values)

@@ -12,7 +12,7 @@ from jax import Array
 from numpyro import handlers
 
 from bayesirl.errors import InputError
-from bayesirl.inference.draws import over_draws
+from bayesirl.inference.draws import over_numbers
 from bayesirl.inference.simulate import forward, log_prior, obstacles
 from bayesirl.inference.strategy import NUTS_DRAWS, Method, infer
 from bayesirl.inference.target import Target
@@ -93,8 +93,7 @@ class Predictive:
 
         def over(function: Any, description: str, prior: bool = False) -> Any:
             compiled, given = target.jit(function), self._prior[0] if prior else self.latent
-            blank = np.empty((*shape, 1))
-            return over_draws(lambda _, i: compiled(given[i], i), blank, description, numbered=True)
+            return over_numbers(lambda i: compiled(given[i], i), shape, description)
 
         def simulated(prior: bool, target: Target, latent: Any, draw: int) -> tuple[Any, Any]:
             values, new = forward(target, latent, self.sites, self._key(draw, prior))

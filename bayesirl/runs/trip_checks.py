@@ -63,12 +63,11 @@ def sample(steps: np.ndarray, trips: int, seed: int) -> np.ndarray:
 def check(problem: Problem, scorer: Scorer, draws: int, seed: int) -> Check:
     """Count the odd choices of these trips, and those that the model would make in their place."""
     taken = problem.actions, np.arange(len(problem.trip))
-    counts, by_trip = [], np.zeros((2, problem.n_trips))
+    counts, by_trip, edges = [], np.zeros((2, problem.n_trips)), np.log(EDGES)
     # Judged by each draw, since the posterior mean favours the choices that it was fitted to.
     for reliable, own, blind in _draws(problem, scorer, draws, seed):
         sets = choice_sets(problem.trip, reliable[taken])
         chances = np.exp(own)
-        edges = np.log(EDGES)
         chance = np.array([(chances * (reliable < edge)).sum(0) for edge in edges]).clip(0, 1)
         terms = reliable[taken] < edges[:, None], chance, chance * (1 - chance)
         counts.append([(sets @ term.T).ravel() for term in terms])
