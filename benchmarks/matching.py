@@ -1,16 +1,15 @@
-"""Matching simulated fixes along real trips: python benchmarks/matching.py DATA
+"""Matching simulated fixes along real trips: python benchmarks/matching.py DATA [OTHER_PYTHON]
 
-DATA holds the folders shanghai and sanfrancisco. `fastmm` is timed too, if it is installed.
+DATA holds the folders shanghai and sanfrancisco. OTHER_PYTHON has `fastmm`, which is then timed too.
+That has no build for a Python after 3.12.
 """
 
+import json
 import logging
+import subprocess
 import sys
-import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from importlib.util import find_spec
-from multiprocessing import get_context
 from pathlib import Path
 from unittest import mock
 
@@ -22,9 +21,6 @@ from bayesirl.data.gps import pieces
 from bayesirl.data.gps.road_map import RoadMap
 from bayesirl.envs import simulate_gps
 from bayesirl.kernels.threads import cores
-
-# fastmm's candidates, radius, GPS error and reverse tolerance, of which the best is reported.
-SETTINGS = [(8, 50, 50, 0), (8, 50, 10, 30), (16, 50, 20, 40), (16, 50, 50, 40)]
 
 
 def accuracy(trips, found, same=None):
@@ -71,103 +67,47 @@ def ours(network, fixes):
     return found, seconds
 
 
-def fastmm_share(edges, traces, reach, folder, settings):
-    import fastmm
-
-    network = fastmm.Network()
-    for link, (u, v, line) in enumerate(edges):
-        network.add_edge(link, source=u, target=v, geom=line)
-    network.finalize()
-    matcher = fastmm.FastMapMatch(
-        network,
-        fastmm.TransitionMode.SHORTEST,
-        max_distance_between_candidates=reach,
-        cache_dir=Path(folder),
-    )
-    (count, radius, error, tolerance), found, seconds = settings, {}, 0.0
-    for trip, points in traces:
-        start = time.perf_counter()
-        result = matcher.match(
-            fastmm.Trajectory.from_xy_tuples(points),
-            max_candidates=count,
-            candidate_search_radius=radius,
-            gps_error=error,
-            reverse_tolerance=tolerance,
-        )
-        seconds += time.perf_counter() - start
-        for part in result.subtrajectories:
-            path = np.array([edge.edge_id for segment in part.segments for edge in segment.edges])
-            if len(path):
-                found.setdefault(trip, []).append(path[np.diff(path, prepend=-1) != 0])
-    return found, seconds
-
-
-def theirs(network, fixes, every, pool):
-    """In a process for each core. The whole job includes its table of shortest paths."""
+def theirs(network, fixes, every, python):
+    """As `ours`, for each of fastmm's settings. The whole job includes projecting the fixes."""
     start = time.perf_counter()
     project, points = RoadMap.of(network).project, network.points
     xy = pd.DataFrame(np.column_stack(project(*points.to_numpy().T)), points.index)
-    u, v = (
-        pd.factorize(pd.concat([network.links["u"], network.links["v"]]))[0].reshape(2, -1).tolist()
-    )
-    edges = [
-        *zip(
-            u,
-            v,
-            ([*map(tuple, line.values.tolist())] for _, line in xy.groupby(level=0)),
-            strict=True,
-        )
-    ]
+    ends = pd.factorize(pd.concat([network.links["u"], network.links["v"]]))[0].reshape(2, -1)
+    lines = (line.values.tolist() for _, line in xy.groupby(level=0))
     places = pd.DataFrame(np.column_stack(project(fixes["lon"], fixes["lat"])))
-    traces = [
-        (trip, [*map(tuple, own.values.tolist())]) for trip, own in places.groupby(fixes["trip"])
-    ]
-    with tempfile.TemporaryDirectory() as folder:
-        reach = max(1000.0, 30.0 * every)
-        pool.submit(fastmm_share, edges, [], reach, folder, SETTINGS[0]).result()
-        setup = time.perf_counter() - start
-        for settings in SETTINGS:
-            start = time.perf_counter()
-            jobs = [
-                pool.submit(fastmm_share, edges, traces[i :: cores()], reach, folder, settings)
-                for i in range(cores())
-            ]
-            results = [job.result() for job in jobs]
-            seconds = max(s for _, s in results), setup + time.perf_counter() - start
-            yield (
-                {k: p for found, _ in results for k, p in found.items()},
-                seconds,
+    job = {
+        "edges": [*zip(*ends.tolist(), lines, strict=True)],
+        "traces": [(trip, own.values.tolist()) for trip, own in places.groupby(fixes["trip"])],
+        "reach": max(1000.0, 30.0 * every),
+        "cores": cores(),
+    }
+    setup, script = time.perf_counter() - start, Path(__file__).with_name("matching_fastmm.py")
+    answer = subprocess.check_output([python, script], input=json.dumps(job), text=True)
+    for found, (alone, whole) in json.loads(answer.splitlines()[-1]):
+        paths = {trip: [*map(np.array, parts)] for trip, parts in found.items()}
+        yield paths, (alone, setup + whole)
+
+
+logging.getLogger("bayesirl").setLevel(logging.ERROR)
+for city in "shanghai", "sanfrancisco":
+    folder = Path(sys.argv[1], city)
+    network = bi.read_network(folder / "links.csv", nodes=folder / "nodes.csv")
+    trips = bi.read_trips(folder / "test.csv", network)
+    shapes = network.points.groupby(level=0).apply(lambda line: line.to_numpy().tobytes())
+    ours(network, simulate_gps(trips.take(range(10))))
+    for every in 10, 30, 60:
+        fixes = simulate_gps(trips, every, noise=10, seed=100)
+        runs = {"bayesirl": ours(network, fixes)}
+        if sys.argv[2:]:
+            tried = [*theirs(network, fixes, every, sys.argv[2])]
+            runs["fastmm, best"] = max(tried, key=lambda run: sum(accuracy(trips, run[0])[:2]))
+            runs["fastmm, fastest"] = min(tried, key=lambda run: run[1])
+        for name, (found, seconds) in runs.items():
+            scores = "recall {:.4f}  precision {:.4f}  false U-turns {:.2%}".format(
+                *accuracy(trips, found)
             )
-
-
-if __name__ == "__main__":
-    logging.getLogger("bayesirl").setLevel(logging.ERROR)
-    with ProcessPoolExecutor(cores(), get_context("spawn")) as pool:
-        for city in "shanghai", "sanfrancisco":
-            folder = Path(sys.argv[1], city)
-            network = bi.read_network(folder / "links.csv", nodes=folder / "nodes.csv")
-            trips = bi.read_trips(folder / "test.csv", network)
-            [*pool.map(time.sleep, [0.5] * cores())]
-            shapes = network.points.groupby(level=0).apply(lambda line: line.to_numpy().tobytes())
-            ours(network, simulate_gps(trips.take(range(10))))
-            for every in 10, 30, 60:
-                fixes = simulate_gps(trips, every, noise=10, seed=100)
-                runs = {"bayesirl": ours(network, fixes)}
-                if find_spec("fastmm"):
-                    tried = [*theirs(network, fixes, every, pool)]
-                    best = max(tried, key=lambda run: sum(accuracy(trips, run[0])[:2]))
-                    runs |= {
-                        "fastmm, best": best,
-                        "fastmm, fastest": min(tried, key=lambda run: run[1]),
-                    }
-                for name, (found, seconds) in runs.items():
-                    scores = "recall {:.4f}  precision {:.4f}  false U-turns {:.2%}".format(
-                        *accuracy(trips, found)
-                    )
-                    merged = "{:.4f} {:.4f}".format(
-                        *accuracy(trips, found, pd.factorize(shapes)[0])
-                    )
-                    print(
-                        f"{city} {every} s, {len(fixes)} fixes  {name:16} {scores}  {seconds[0]:.3f} s alone, {seconds[1]:.2f} s in all  (identical links as one: {merged})",
-                        flush=True,
-                    )
+            merged = "{:.4f} {:.4f}".format(*accuracy(trips, found, pd.factorize(shapes)[0]))
+            print(
+                f"{city} {every} s, {len(fixes)} fixes  {name:16} {scores}  {seconds[0]:.3f} s alone, {seconds[1]:.2f} s in all  (identical links as one: {merged})",
+                flush=True,
+            )
