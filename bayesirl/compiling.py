@@ -49,7 +49,7 @@ def _caching() -> ExitStack:
         undo.callback(_configure, before, compilation_cache.compress_executable)
         # JAX writes its cache without a checksum, and would run the machine code of a damaged
         # entry. Its own reader checks one that is there, and then compiles again.
-        checksum = {zstd.CompressionParameter.checksum_flag: 1}
+        checksum: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
         _configure(options, partial(zstd.compress, options=checksum))
     return undo
 
