@@ -10,10 +10,10 @@ from typing import Any
 import platformdirs
 
 VARIABLE = "BAYESIRL_CACHE"
-# Set by the command, for itself and its workers. Otherwise the cache is on only in our own work.
-THROUGHOUT = "_BAYESIRL_CACHE_THROUGHOUT"
 # Beyond this many bytes, the oldest entries are dropped.
 MOST_BYTES = 500_000_000
+# A process that is ours alone sets this before it loads JAX. Others cache only our own work.
+throughout = False
 
 
 def jax_options() -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """How JAX compiles, and what it keeps of that."""
 
 import gc
-import os
 from collections.abc import Callable, Iterator
 from compression import zstd
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -44,7 +43,7 @@ def tracing(own: bool) -> Iterator[None]:
 def _caching() -> ExitStack:
     """Turn our cache on, unless JAX has one already. Closing the result turns it off again."""
     undo, current = ExitStack(), jax.config.values
-    if options := {} if current["jax_compilation_cache_dir"] else cache.jax_options():
+    if not current["jax_compilation_cache_dir"] and (options := cache.jax_options()):
         before = {name: current[name] for name in options}
         undo.callback(_configure, before, compilation_cache.compress_executable)
         # JAX writes its cache without a checksum, and would run the machine code of a damaged
@@ -80,5 +79,5 @@ def _forget_traces() -> None:
     gc.collect()  # Traces refer to themselves, so they outlive the caches.
 
 
-if cache.THROUGHOUT in os.environ:
+if cache.throughout:
     _caching()

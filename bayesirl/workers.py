@@ -11,6 +11,8 @@ import loky
 import psutil
 from tqdm import tqdm
 
+from bayesirl import cache
+
 # Workers may share a GPU, of which JAX would otherwise take most of the memory.
 ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
@@ -66,6 +68,7 @@ def _settle(cores: list[int], parent: int) -> None:
         psutil.Process(parent).wait()
         os._exit(1)
 
+    cache.throughout = True
     # Its own lock is a semaphore, which a worker that is killed would leak.
     tqdm.set_lock(threading.RLock())
     if cores:

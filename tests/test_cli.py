@@ -92,8 +92,6 @@ def test_a_fit_that_did_not_converge_exits_with_3(files, monkeypatch, capsys):
     monkeypatch.chdir(files)
     line = "bayesirl routes fit links.csv trips.csv --inference laplace --draws 20 --out run"
     monkeypatch.setattr(sys, "argv", line.split())
-    # The command sets its own process up, which later tests would inherit.
-    monkeypatch.setattr("bayesirl.cli._start_quickly", lambda: None)
     with pytest.raises(SystemExit, match="3"):
         main()
     assert "did NOT converge" in capsys.readouterr().out

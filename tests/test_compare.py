@@ -45,8 +45,11 @@ def test_the_robust_model_wins_on_bad_trips(city_run, trusting_run, tmp_path):
     assert (
         gain.sum() > 2 * table.loc["birl", "dse"] == pytest.approx(2 * 240 * gain.sem(), rel=0.01)
     )
-    loo = leave_one_out(city_run.tree["log_likelihood"]["actions"].values)
-    assert table.loc["'=rbirl", "reliable"] == (loo.pareto_k <= loo.good_k).all()
+    for name, run in {"=rbirl": city_run, "birl": trusting_run}.items():
+        loo = leave_one_out(run.tree["log_likelihood"]["actions"].values)
+        high = bool((loo.pareto_k > loo.good_k).any())
+        assert table.loc[name.replace("=", "'="), "reliable"] != high
+        assert (f"for {name} is unreliable: Pareto k̂ is too high" in done.stderr) == high
 
 
 def test_a_term_with_heavy_tailed_weights_makes_loo_unreliable(city_run, trusting_run, tmp_path):

@@ -86,7 +86,7 @@ def test_a_second_fit_compiles_nothing_and_a_damaged_cache_changes_nothing(folde
     np.testing.assert_array_equal([second, third], [first, first])
 
 
-def test_the_command_caches_all_its_code_with_checksums_and_help_makes_no_cache(folder, city_run):
+def test_a_command_caches_its_code_with_checksums_and_help_makes_no_cache(folder, city_run):
     city_run.save(folder.parent / "run")
     city_run.data.take(range(3)).to_frame().to_csv(folder.parent / "trips.csv", index=False)
     assert command("--help", folder.parent).returncode == 0 and not folder.exists()

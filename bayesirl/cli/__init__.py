@@ -91,7 +91,7 @@ def _start_quickly() -> None:
     # Imports and tracing make millions of objects that live on, which every collection visits.
     gc.set_threshold(100_000, 20, 20)
     atexit.register(gc.freeze)
-    os.environ[cache.THROUGHOUT] = "1"
+    cache.throughout = True
 
 
 def main() -> None:

@@ -84,13 +84,16 @@ class Choices(dist.Distribution):
     def follows_policy(cls) -> bool:
         """Whether its `policy` says all that there is to say of each choice."""
         base = RobustChoices if issubclass(cls, RobustChoices) else Choices
-        return all(getattr(cls, name, None) is getattr(base, name, None) for name in FIXED)
+        return cls._inherits(base, *FIXED)
 
     @classmethod
     def has_kernels(cls, problem: Problem) -> bool:
         """Whether the compiled kernels give its choices their probabilities."""
-        replaced = "policy", "q", "option_log_probs"
-        return problem.compiled and all(getattr(cls, n) is getattr(Choices, n) for n in replaced)
+        return problem.compiled and cls._inherits(Choices, "policy", "q", "option_log_probs")
+
+    @classmethod
+    def _inherits(cls, base: type, *names: str) -> bool:
+        return all(getattr(cls, name, None) is getattr(base, name, None) for name in names)
 
     @property
     def q(self) -> Array:
