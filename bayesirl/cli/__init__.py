@@ -3,7 +3,6 @@
 import atexit
 import gc
 import logging
-import os
 import sys
 import warnings
 from itertools import count
