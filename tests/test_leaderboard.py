@@ -85,15 +85,17 @@ def test_the_kernel_agrees_with_plain_jax(x64, monkeypatch, threshold):
     rng = np.random.default_rng(0)
     weights, factors = rng.random(90), rng.normal(size=(3, 2, 12))
 
-    def total(returns, threshold):
+    def total(returns, threshold, weights):
         ranked = comparisons.ranked(returns, None, threshold, dist.Exponential(2.0))
         return (factors * ranked.weighted(weights).curves(comparisons.ranks)).sum()
 
     found, returns = [], rng.normal(0, 4, 6)
     for fewest in 1, 1000:
         monkeypatch.setattr(pair_curves, "FEWEST", fewest)
-        both = jax.jit(jax.value_and_grad(total, (0, 1)))(returns, threshold)
-        found.append(np.hstack(jax.tree.leaves(both)))
+        both = jax.jit(jax.value_and_grad(total, (0, 1)))
+        # With equal weights the kernel multiplies, and these upsets would overflow one product.
+        cases = (returns, weights), (-40.0 * np.arange(6), np.ones(90))
+        found.append(np.hstack(jax.tree.leaves([both(x, threshold, w) for x, w in cases])))
     np.testing.assert_allclose(*found, rtol=1e-8)
 
 

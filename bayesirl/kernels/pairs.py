@@ -11,19 +11,21 @@ from numba import njit
 from numpy import ndarray
 
 from bayesirl.kernels.caching import kernel
-from bayesirl.kernels.simd import LANES, exp, load, log, store, total
+from bayesirl.kernels.simd import LANES, exp, load, log, splat, store, total
 
 # On a lead and on a threshold, so that T·E stays finite.
 LIMIT = 300.0
+# The logarithm of a product that is still finite.
+ROOM = 700.0
 
 
 @njit(inline="always")
 def _pair(i: int, alpha: ndarray, returns: ndarray, item: ndarray, rank: ndarray) -> Any:
-    """The winner, the loser, whether they tied after all, and E."""
+    """The winner, the loser, whether they tied after all, the lead, and E."""
     swapped = np.intp(rank[2 * i] > rank[2 * i + 1])
     winner, loser = item[2 * i + swapped], item[2 * i + 1 - swapped]
     lead = min(max(returns[winner] - returns[loser], -LIMIT), LIMIT)
-    return winner, loser, rank[2 * i] == rank[2 * i + 1], exp(load(alpha, 0) * lead)
+    return winner, loser, rank[2 * i] == rank[2 * i + 1], lead, exp(load(alpha, 0) * lead)
 
 
 @kernel()
@@ -38,19 +40,45 @@ def log_likelihood(
     rater: ndarray,
     weight: ndarray,
 ) -> ndarray:
-    """[raters, 2, LANES], of the pairs from `start` to `stop`."""
-    out = np.zeros((len(threshold), 2, LANES))
-    odds, tying = np.exp(np.minimum(threshold, LIMIT)), np.log(-np.expm1(-2 * threshold))
+    """[raters, 2, LANES], of the pairs from `start` to `stop`.
+
+    Logarithms would take most of the time. So a rater's inverse probabilities are multiplied
+    together, for as long as they have one weight and their product cannot overflow.
+    """
+    out, product = np.zeros((len(threshold), 2, LANES)), np.ones((len(threshold), 2, LANES))
+    power, used, ties = np.zeros((3, len(threshold)))
+    limited = np.minimum(threshold, LIMIT)
+    odds = np.exp(limited)
     for i in range(start, stop):
-        _, _, tied, e = _pair(i, alpha, returns, item, rank)
-        t, at = odds[rater[i]], 2 * LANES * rater[i]
+        _, _, tied, lead, e = _pair(i, alpha, returns, item, rank)
+        who = rater[i]
+        # At least the logarithm of either factor, since no α is over 1.
+        size = abs(lead) + limited[who] + 1.5
+        if weight[i] != power[who] or used[who] + size > ROOM:
+            _empty(who, product, power[who], out)
+            power[who], used[who] = weight[i], 0.0
+        t, at = odds[who], 2 * LANES * who
         if tied:
-            forwards = backwards = log((e + 1.0 / e + (t + 1 / t)) * (1 / t)) - tying[rater[i]]
+            forwards = backwards = (e + 1.0 / e + (t + 1 / t)) * (1 / t)
+            ties[who] += weight[i]
         else:
-            forwards, backwards = log(1.0 + t / e), log(1.0 + t * e)
-        store(out, at, load(out, at) - forwards * weight[i])
-        store(out, at + LANES, load(out, at + LANES) - backwards * weight[i])
+            forwards, backwards = 1.0 + t / e, 1.0 + t * e
+        store(product, at, load(product, at) * forwards)
+        store(product, at + LANES, load(product, at + LANES) * backwards)
+        used[who] += size
+    for who in range(len(threshold)):
+        _empty(who, product, power[who], out)
+        if ties[who]:
+            out[who] += ties[who] * np.log(-np.expm1(-2 * threshold[who]))
     return out
+
+
+@njit(inline="always")
+def _empty(who: int, product: ndarray, power: float, out: ndarray) -> None:
+    """Move a rater's product into their log-likelihood."""
+    for at in range(2 * LANES * who, 2 * LANES * (who + 1), LANES):
+        store(out, at, load(out, at) - log(load(product, at)) * power)
+        store(product, at, splat(1.0))
 
 
 @kernel()
@@ -70,7 +98,7 @@ def pull_back(
     out = np.zeros(len(returns) + len(threshold))
     odds, tying = np.exp(np.minimum(threshold, LIMIT)), 2 / np.expm1(2 * threshold)
     for i in range(start, stop):
-        winner, loser, tied, e = _pair(i, alpha, returns, item, rank)
+        winner, loser, tied, _, e = _pair(i, alpha, returns, item, rank)
         t, at = odds[rater[i]], 2 * LANES * rater[i]
         forwards, backwards = load(factors, at), load(factors, at + LANES)
         if tied:
