@@ -99,7 +99,10 @@ def _sample_variance(noise: Noise) -> Array:
     with numpyro.plate("noise_term", noise.terms.shape[1]):
         weight = numpyro.sample("noise_weight", dist.Normal(0.0, 1.0))
     sd = noise_sd(_times(noise.terms, weight, level), noise.length)
-    return jax.nn.relu(span_sums(sd**2, noise.span))
+    # XLA would fuse the steps with the sum's padding, where they run several times slower.
+    total = span_sums(jax.lax.optimization_barrier(sd**2), noise.span)
+    # Only rounding makes it negative. Unlike `relu`, this needs no sums for its gradient.
+    return total - jax.lax.stop_gradient(jnp.minimum(total, 0))
 
 
 def _moments(reward: GaussianReward, weights: Any, steps: Steps) -> tuple[Array, ...]:
