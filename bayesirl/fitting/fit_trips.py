@@ -149,7 +149,7 @@ def fit_routes(
     if not callable(model) and (rewards is None or type(rewards) in BUILT_IN):
         # Before the trips are laid out, which can itself be too much.
         kept = Method(inference, draws).draws_for(network.n_links + network.n_turns)  # type: ignore[arg-type]
-        kernels = model != "mixture" and per != "action"
+        kernels = model != "mixture" and str(per) != "action"
         refuse_beyond_memory(estimate(trips, kept, kernels))
     with connected(scheduler) as cluster:
         return _fit(trips, "trip" if per is None else per, options, cluster)
