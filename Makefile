@@ -7,7 +7,7 @@ demo: $(VENV)/installed
 	$(VENV)/bin/bayesirl demo
 
 test: $(VENV)/installed-dev
-	$(VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile --ignore tests/test_notebooks.py
+	$(VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal --ignore tests/test_notebooks.py
 
 notebooks: $(VENV)/installed-dev
 	$(VENV)/bin/pytest -q -n auto --maxprocesses 4 tests/test_notebooks.py
