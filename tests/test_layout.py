@@ -11,7 +11,8 @@ import bayesirl
 ROOT = Path(bayesirl.__file__).parent
 # A part may import only those of earlier lines.
 LAYERS = [
-    "errors progress cache workers",
+    "errors progress cache",
+    "workers",
     "compiling forking kernels cluster",
     "data",
     "planning envs inference",
