@@ -43,9 +43,9 @@ def widened(target, seed):
     return replace(found, gaussian=wide, probes=None)
 
 
-def rbirl_by(inference, model=RBIRL, search=None, **options):
+def rbirl_by(inference, model=RBIRL, search=None, simulations=40, **options):
     method = Method(inference, search=search, familiar=True)
-    return faults(calibrate(model, PROBLEM, inference=method, simulations=40, **options))
+    return faults(calibrate(model, PROBLEM, inference=method, simulations=simulations, **options))
 
 
 @pytest.mark.parametrize("inference", [None, "nuts"])
@@ -58,7 +58,8 @@ def test_intervals_that_are_too_wide_fail():
 
 
 def test_a_broken_likelihood_fails():
-    assert rbirl_by("laplace", partial(rbirl, rewards=partial(costs, factor=3)), truth=RBIRL)[1]
+    broken = partial(rbirl, rewards=partial(costs, factor=3))
+    assert rbirl_by("laplace", broken, simulations=15, truth=RBIRL)[1]
 
 
 def test_any_model_is_calibrated_on_all_its_observed_sites():

@@ -166,8 +166,8 @@ class Problem:
         return Records.of(self.data, self.cluster, self.gap_chance)
 
     @cached_property
-    def index(self) -> tuple[softmax.Index, np.ndarray, np.ndarray]:
-        """The kernels' layout, the order that it puts the steps in, and each step's option."""
+    def index(self) -> tuple[softmax.Index, np.ndarray]:
+        """The kernels' layout, and the order that it puts the steps in."""
         options, order = self.planner.options, np.argsort(self.planner.decision, kind="stable")
         decision, column = np.nonzero(options >= 0)
         edges, faced = np.arange(len(options) + 1), self.planner.decision[order]
@@ -175,15 +175,23 @@ class Problem:
             *(np.searchsorted(decision, edges), decision, column, options[decision, column]),
             *(np.searchsorted(faced, edges), faced, self.unit[order]),
         )
-        index = softmax.Index(*(array.astype(np.uint32) for array in arrays))
-        return index, order, self._number_options(self.actions[order], faced)
+        return softmax.Index(*(array.astype(np.uint32) for array in arrays)), order
+
+    @cached_property
+    def _last(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The actions that `chosen` was last given, with its answer."""
+        return []
 
     def chosen(self, actions: np.ndarray) -> np.ndarray:
         """The option that each step took, in the order and numbering of `index`."""
-        index, order, observed = self.index
-        if np.array_equal(actions, self.actions):
-            return observed
-        return self._number_options(actions[order], index.step_decision)
+        # Every gradient of a fit asks about the same actions.
+        for known, options in self._last:
+            if np.array_equal(actions, known):
+                return options
+        index, order = self.index
+        options = self._number_options(actions[order], index.step_decision)
+        self._last[:] = [(actions.copy(), options)]
+        return options
 
     def _number_options(self, actions: np.ndarray, decision: np.ndarray) -> np.ndarray:
         allowed = self.planner.options >= 0
