@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from numba import njit
 from scipy import special, stats
 
-from bayesirl import Problem
+from bayesirl import InputError, Problem
 from bayesirl.envs import make_city
 from bayesirl.kernels import simd
 from bayesirl.models import Choices, Moves, RobustChoices, choice_information, reliability
@@ -110,6 +110,17 @@ def test_gradients_match_finite_differences(compiled):
     )
     differences = [(value(x + h)[0] - value(x - h)[0]) / 2e-6 for h in 1e-6 * np.eye(len(x))]
     np.testing.assert_allclose(value(x)[1], differences, atol=1e-6)
+
+
+def test_other_actions_are_numbered_afresh_and_impossible_ones_are_refused():
+    network = network_of("in:S>A up:A>B down:A>B out:B>E")
+    up, down = (Problem.of(trips_of(network, f"in {way} out")) for way in ("up", "down"))
+    for actions in up.actions, down.actions, up.actions:
+        columns = up.index.option_column[up.chosen(actions)]
+        assert sorted(columns) == sorted(actions)
+    for action in -1, 1, 9:
+        with pytest.raises(InputError, match="not among the options"):
+            up.chosen(np.full(3, action))
 
 
 def test_sparse_contrasts_are_the_derivatives_of_q():

@@ -49,7 +49,7 @@ def compiled_sums(
         alpha = alpha[problem.group_of_trip]
 
     def fill(*arrays: np.ndarray) -> None:
-        threads.in_parts(softmax.sum_pairs, planner.cuts, problem.index[0], *arrays)
+        threads.in_parts(softmax.sum_pairs, planner.cuts, problem.index, *arrays)
 
     q = planner.q_values(reward)
     out = jax.ShapeDtypeStruct((len(q), len(_pairs(q.shape[1]))), q.dtype)

@@ -72,7 +72,7 @@ def compiled_curves(
     def in_parts(
         kernel: Any, q: np.ndarray, moves: np.ndarray, actions: np.ndarray, *rest: Any
     ) -> Any:
-        fixed = problem.index[0], alpha, q, *moves, problem.chosen(actions)
+        fixed = problem.index, alpha, q, *moves, problem.chosen(actions)
         return threads.in_parts(kernel, planner.cuts, *fixed, *rest)
 
     def fill(out: np.ndarray, q: np.ndarray, moves: np.ndarray, actions: np.ndarray) -> None:

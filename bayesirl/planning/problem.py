@@ -166,16 +166,21 @@ class Problem:
         return Records.of(self.data, self.cluster, self.gap_chance)
 
     @cached_property
-    def index(self) -> tuple[softmax.Index, np.ndarray]:
-        """The kernels' layout, and the order that it puts the steps in."""
-        options, order = self.planner.options, np.argsort(self.planner.decision, kind="stable")
+    def _by_decision(self) -> np.ndarray:
+        """The order that the kernels take the steps in."""
+        return np.argsort(self.planner.decision, kind="stable")
+
+    @cached_property
+    def index(self) -> softmax.Index:
+        """The kernels' layout."""
+        options, order = self.planner.options, self._by_decision
         decision, column = np.nonzero(options >= 0)
         edges, faced = np.arange(len(options) + 1), self.planner.decision[order]
         arrays = (
             *(np.searchsorted(decision, edges), decision, column, options[decision, column]),
             *(np.searchsorted(faced, edges), faced, self.unit[order]),
         )
-        return softmax.Index(*(array.astype(np.uint32) for array in arrays)), order
+        return softmax.Index(*(array.astype(np.uint32) for array in arrays))
 
     @cached_property
     def _last(self) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -184,12 +189,12 @@ class Problem:
 
     def chosen(self, actions: np.ndarray) -> np.ndarray:
         """The option that each step took, in the order and numbering of `index`."""
-        # Every gradient of a fit asks about the same actions.
+        # The actions are an input of compiled code, so every gradient of a fit asks about them
+        # again. Comparing them is far quicker than numbering them.
         for known, options in self._last:
             if np.array_equal(actions, known):
                 return options
-        index, order = self.index
-        options = self._number_options(actions[order], index.step_decision)
+        options = self._number_options(actions[self._by_decision], self.index.step_decision)
         self._last[:] = [(actions.copy(), options)]
         return options
 
