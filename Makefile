@@ -1,16 +1,17 @@
 PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
+PYTEST = $(VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test notebooks lint docs bench
+.PHONY: demo test test-slow lint docs bench
 
 demo: $(VENV)/installed
 	$(VENV)/bin/bayesirl demo
 
 test: $(VENV)/installed-dev
-	$(VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal --ignore tests/test_notebooks.py
+	$(PYTEST) -m "not slow"
 
-notebooks: $(VENV)/installed-dev
-	$(VENV)/bin/pytest -q -n auto --maxprocesses 4 tests/test_notebooks.py
+test-slow: $(VENV)/installed-dev
+	$(PYTEST) -m slow
 
 lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff check .

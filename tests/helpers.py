@@ -8,6 +8,7 @@ from dataclasses import replace
 import networkx as nx
 import numpy as np
 import pandas as pd
+import pytest
 from scipy import integrate, special
 
 import bayesirl as bi
@@ -106,3 +107,8 @@ def logistic_pairs(episodes, values, count, rng, raters=None, threshold=0.0):
     lead = rng.logistic(own[:, 0] - own[:, 1])
     rank = 1 + np.column_stack([lead < -threshold, lead > threshold]).ravel()
     return replace(Rankings.from_pairs(episodes, pairs, raters), rank=rank)
+
+
+def slow(*values):
+    """One case of a parametrised test, left to `make test-slow`."""
+    return pytest.param(*values, marks=pytest.mark.slow)

@@ -66,6 +66,7 @@ def test_a_kill_loses_no_answer_and_the_policy_learns(env, tmp_path):
         bi.ask(env, tmp_path, rater, seed=1)
 
 
+@pytest.mark.slow
 def test_a_person_is_waited_for_and_earlier_rankings_join_the_fit(env, tmp_path):
     shown = bi.read_episodes(bi.record(env, bi.train_policy(env, 0).policy, 24))
     ranked = bi.envs.Rankings.from_scores(shown, shown.returns).snippets(200, 4)

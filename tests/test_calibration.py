@@ -5,7 +5,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from helpers import network_of, trips_of
+from helpers import network_of, slow, trips_of
 
 import bayesirl as bi
 from bayesirl.experiments.calibration import flag_table, linear_pairs
@@ -48,15 +48,17 @@ def rbirl_by(inference, model=RBIRL, search=None, simulations=40, **options):
     return faults(calibrate(model, PROBLEM, inference=method, simulations=simulations, **options))
 
 
-@pytest.mark.parametrize("inference", [None, "nuts"])
+@pytest.mark.parametrize("inference", [None, slow("nuts")])
 def test_rbirl_is_calibrated(inference):
     assert rbirl_by(inference) == ([], [])
 
 
+@pytest.mark.slow
 def test_intervals_that_are_too_wide_fail():
     assert "cost" in rbirl_by("laplace", search=widened)[0]
 
 
+@pytest.mark.slow
 def test_a_broken_likelihood_fails():
     broken = partial(rbirl, rewards=partial(costs, factor=3))
     assert rbirl_by("laplace", broken, simulations=15, truth=RBIRL)[1]

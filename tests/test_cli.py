@@ -100,6 +100,7 @@ def test_a_fit_that_did_not_converge_exits_with_3(files, monkeypatch, capsys):
     ]
 
 
+@pytest.mark.slow
 def test_the_demo_needs_no_extra_and_writes_a_run_beside_an_earlier_one(tmp_path):
     (tmp_path / "demo-run").mkdir()
     # xarray finds and imports an installed dask, so only its scheduler can be hidden.

@@ -9,7 +9,7 @@ import minari
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import command
+from helpers import command, slow
 
 import bayesirl as bi
 from bayesirl.envs import make_task
@@ -59,6 +59,7 @@ def test_hopper_from_checkpoints_to_a_policy_and_its_value(briefly, tmp_path):
     assert bi.Policy.load(cells / "new.npz").scaler.mean.any()
 
 
+@pytest.mark.slow
 def test_breakout_with_a_reward_on_frames_and_a_policy_on_its_ram(briefly, tmp_path):
     control.run(tmp_path, ["breakout"], ["gr-irl"], [0], steps=500, pixels=False)
     cells = tmp_path / "cells/breakout-ram-500/seed-0"
@@ -70,6 +71,7 @@ def test_breakout_with_a_reward_on_frames_and_a_policy_on_its_ram(briefly, tmp_p
     assert pd.read_csv(tmp_path / "results.csv")["length"][1] > 100
 
 
+@pytest.mark.slow
 def test_a_pixel_policy_trains_and_its_frames_are_saved_exactly(tmp_path):
     env = make_task("breakout", 2)
     paid = gym.wrappers.vector.TransformReward(env, lambda reward: reward + 1)
@@ -146,7 +148,7 @@ def test_an_interval_is_students():
     assert summary.interval(pd.Series([0.5]), 2) == "0.50"
 
 
-@pytest.mark.parametrize("task", ["CartPole-v1", "FrozenLake-v1"])
+@pytest.mark.parametrize("task", ["CartPole-v1", slow("FrozenLake-v1")])
 def test_any_gymnasium_id_goes_through_the_experiment(task, briefly, tmp_path):
     control.run(tmp_path, [task], ["gr-irl"], [0], steps=1000)
     results = pd.read_csv(tmp_path / "results.csv")

@@ -98,6 +98,7 @@ def test_inverse_gaussian_draws_have_the_right_gradient():
     assert abs(slopes.mean() - 1) < 4 * stats.sem(slopes)
 
 
+@pytest.mark.slow
 def test_svi_with_the_guide_finds_the_mean_field_fixed_point():
     trips, *_, gamma_squared = zip(*REFERENCE[1.0], strict=True)
     evidence = Evidence.of(choices_of(*trips), BETA)

@@ -31,6 +31,7 @@ def test_route_similarity_by_hand():
     assert route_similarity([*"kitten"], [[*"sitting"]])[0] == 3 / 7
 
 
+@pytest.mark.slow
 def test_the_grid_experiment_finds_the_bad_agents(in_this_process, tmp_path):
     text = gridworld.run(tmp_path, [5], ["rbirl-paper"], [0], trips=100)
     (row,) = pd.read_csv(tmp_path / "results.csv").to_dict("records")

@@ -97,6 +97,7 @@ def test_columns_are_matched_by_name(run):
         run.score(table.drop(columns="y"))
 
 
+@pytest.mark.slow
 def test_careless_raters_are_found_and_discounted():
     rankings = FIELD.pairs(EPISODES, 1500, raters=10, careless=3)
     rated, pooled = (bi.fit_ranks(EPISODES, rankings, raters=r, draws=100) for r in (True, False))
@@ -183,6 +184,7 @@ def test_length_alone_is_learned_and_reported():
     assert found["accuracy"] == found["length_only_accuracy"] == 1
 
 
+@pytest.mark.slow
 def test_swapping_sides_changes_nothing_and_ties_give_equal_returns():
     rankings = PAIRS.take(range(200))
     swapped = replace(

@@ -9,7 +9,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from helpers import all_paths, network_of, trips_of
+from helpers import all_paths, network_of, slow, trips_of
 
 import bayesirl as bi
 from bayesirl.data.features import link_features, turn_features
@@ -78,6 +78,7 @@ def test_features_name_turns_and_encode_attributes():
     assert list(encoded["kind=b"]) == [0, 0, 0, 1, 1]
 
 
+@pytest.mark.slow
 def test_an_awkward_network_fits_and_parallel_links_keep_their_own_costs():
     network = network_of(
         "in:S>A p1:A>B p2:A>B p3:A>B loop:B>B out:B>C dead:B>D z1:C>E z2:E>C x:X>Y y:Y>Z",
@@ -133,7 +134,7 @@ def test_mostly_unusable_trips_are_refused(city):
         bi.fit_routes(city[0], trips)
 
 
-@pytest.mark.parametrize(("model", "per"), [("rbirl", "driver"), ("gbirl", "action")])
+@pytest.mark.parametrize(("model", "per"), [("rbirl", "driver"), slow("gbirl", "action")])
 def test_reliability_per_driver_and_per_action(city, model, per):
     network, _, trips, kinds = city
     run = bi.fit_routes(network, trips, model=model, per=per, draws=100)

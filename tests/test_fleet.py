@@ -86,6 +86,7 @@ def test_flows_agree_with_simulated_trips_and_a_closure_names_what_it_cuts_off(f
     assert again["link"].tolist() == drawn["link"].tolist()
 
 
+@pytest.mark.slow
 def test_rbirl_has_flows_too_and_they_are_conserved(city_run):
     demand = pd.DataFrame({"origin": ["0-1"], "destination": ["14-15"], "trips": [5]})
     flows, links = city_run.flows(demand, "5-6")["mean"], city_run.network.links

@@ -47,6 +47,7 @@ def test_a_fit_after_such_a_fork_is_refused_before_it_reads_anything(monkeypatch
             fit()
 
 
+@pytest.mark.slow
 def test_fits_and_scores_in_threads_are_as_they_would_be_alone():
     data = bandit([0, 0, 1], [0, 2])
 

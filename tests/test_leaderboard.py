@@ -117,6 +117,7 @@ def test_the_fast_curvature_is_the_hessian(x64, size, step):
     assert not hasattr(comparisons.ranked(jnp.zeros(8), jnp.ones(8), 0.5), "information")
 
 
+@pytest.mark.slow
 def test_intervals_cover_and_a_large_run_keeps_no_log_likelihood(monkeypatch):
     score = np.random.default_rng(1).normal(0, 0.6, 400)
     monkeypatch.setattr(fit_leaderboard, "MOST_TERMS", 10**6)
@@ -212,6 +213,7 @@ def test_two_even_camps_leave_the_sign_unknown():
         bi.fit_leaderboard(pd.concat([table.assign(rater="a"), mirrored]), draws=100)
 
 
+@pytest.mark.slow
 def test_saved_boards_compare_with_each_other_and_with_a_reward(tmp_path):
     score = np.linspace(1, -1, 6)
     table = votes(score, 300)

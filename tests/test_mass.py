@@ -6,6 +6,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from helpers import slow
 from numpyro.diagnostics import effective_sample_size
 from scipy import special
 
@@ -36,7 +37,7 @@ def test_draws_of_a_gaussian_give_its_covariance_back():
     np.testing.assert_allclose(root @ right @ root.T, np.eye(4), atol=0.03)
 
 
-@pytest.mark.parametrize("small", [0, 500])
+@pytest.mark.parametrize("small", [slow(0), 500])
 def test_warm_up_mends_a_mass_matrix_that_makes_draws_long(small, monkeypatch, x64):
     monkeypatch.setattr(DenseCurvature, "SMALL", small)
     axes, sd = np.linalg.qr(np.random.default_rng(0).normal(size=(20, 20)))[0], np.ones(20)
@@ -52,6 +53,7 @@ def test_warm_up_mends_a_mass_matrix_that_makes_draws_long(small, monkeypatch, x
     assert_mean(((chains.z - 3) @ axes / sd) ** 2, 1)
 
 
+@pytest.mark.slow
 def test_an_mdps_rewards_match_quadrature_under_a_learned_mass_matrix(monkeypatch):
     monkeypatch.setattr(nuts, "LONG", 0)
     monkeypatch.setattr(nuts, "MISMATCH", 0)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-from helpers import bandit
+from helpers import bandit, slow
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, sparse, special, stats
@@ -227,7 +227,7 @@ def test_a_faulty_demonstration_is_named(states, actions, message):
         bi.Problem.of(Demonstrations(TabularMDP(LOOP, 0.9, [2, 3]), [states], [actions], ["x"]))
 
 
-@pytest.mark.parametrize("discount", [0.9, 1.0])
+@pytest.mark.parametrize("discount", [slow(0.9), 1.0])
 def test_positive_rewards_two_terminals_and_lingering_fit(tmp_path, discount):
     mdp = TabularMDP(LOOP, discount, [2, 3], LOOP @ [-1, -1, 0, 6])
     made = simulate_agents(mdp, optimal_q(mdp), np.ones(60), np.random.default_rng(0))
@@ -292,6 +292,7 @@ def test_rbirl_beats_birl_on_the_papers_grid():
     assert auc(robust.trips["reliability"], alpha > 0.5) > 0.93
 
 
+@pytest.mark.slow
 def test_reliable_agents_with_small_rewards_are_not_taken_for_bad_ones():
     mdp = TabularMDP.from_gymnasium(gym.make("FrozenLake-v1"), discount=0.95)
     trips = simulate_agents(mdp, 2 * optimal_q(mdp), np.ones(200), np.random.default_rng(1))

@@ -109,6 +109,7 @@ def test_honest_trips_are_left_alone_and_a_long_new_one_is_flagged():
     assert (run.score(long)["p_anomalous"] > 0.5).mean() >= 0.9
 
 
+@pytest.mark.slow
 def test_long_random_walks_do_not_take_the_place_of_honest_trips():
     trips, rng = TripSimulator(NETWORK, COSTS).trips(300, bad=0)[0], np.random.default_rng(0)
     walks = [rng.integers(NETWORK.n_links, size=100)]
@@ -127,6 +128,7 @@ def test_noise_fails_the_verdict():
     assert bi.fit_routes(NETWORK, trips, inference="laplace", draws=50).describes_data is False
 
 
+@pytest.mark.slow
 def test_p_anomalous_is_calibrated_on_the_models_own_trips():
     stated, true = mixture_flags(1, seed=0, trips=800).values()
     for low, high in (0, 0.1), (0.1, 0.6), (0.6, 1):
@@ -145,6 +147,7 @@ def by_length(problem):
         return Moves.of(-numpyro.deterministic("cost", rate * FORK.lengths)[FORK.to_link])
 
 
+@pytest.mark.slow
 def test_labels_inform_a_fit_with_a_prior_of_the_users_and_it_compares_with_rbirl():
     plain = bi.fit_routes(FORK, FORKED, model="birl", rewards=by_length, draws=200)
     labels = dict.fromkeys(map(str, range(30, 38)), "Bad") | {"0": "good", "1": ""}
@@ -156,6 +159,7 @@ def test_labels_inform_a_fit_with_a_prior_of_the_users_and_it_compares_with_rbir
     assert len(bi.compare({"mixture": run, "birl": plain})) == 2
 
 
+@pytest.mark.slow
 def test_folds_refit_the_mixture(city):
     trips = city[2].take(range(80))
     runs = {m: bi.fit_routes(city[0], trips, model=m, draws=100) for m in ("mixture", "birl")}

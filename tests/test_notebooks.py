@@ -15,6 +15,7 @@ def pictures(notebook):
 
 
 @pytest.mark.parametrize("file", NOTEBOOKS, ids=lambda file: file.stem)
+@pytest.mark.slow
 def test_a_notebook_runs_and_is_saved_with_its_pictures(file, tmp_path):
     saved, fresh = nbformat.read(file, 4), nbformat.read(file, 4)
     nbclient.execute(fresh, cwd=tmp_path)

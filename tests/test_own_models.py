@@ -38,6 +38,7 @@ def test_the_horseshoe_has_its_closed_form_and_draws_from_it(x64):
     )
 
 
+@pytest.mark.slow
 def test_another_reliability_prior_scores_as_quadrature_does_after_loading(tmp_path):
     def model(problem, actions=None):
         choices = RobustChoices(problem, toll_road(), dist.HalfCauchy(0.5))
@@ -104,6 +105,7 @@ def test_another_policy_is_what_scores_and_needs_its_code_back(tmp_path, monkeyp
     assert found == pytest.approx(np.log(expected), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_sampled_reliabilities_are_reported_as_they_were_drawn():
     def model(problem, actions=None):
         with numpyro.plate("trip", problem.n_groups):
@@ -117,6 +119,7 @@ def test_sampled_reliabilities_are_reported_as_they_were_drawn():
     assert run.score(TRIPS)["reliability"][24:].mean() < run.score(TRIPS)["reliability"].iloc[0]
 
 
+@pytest.mark.slow
 def test_folds_by_driver_hold_out_whole_drivers(tmp_path):
     """One driver alone takes the toll road, so only folds by trip can learn that of them."""
     trips = Trips(NETWORK, TRIPS.ids, TRIPS.paths, [f"d{i // 6}" for i in range(30)])
@@ -157,6 +160,7 @@ def test_a_prior_on_beta_is_recorded_and_rebuilt(tmp_path):
     assert type(prior) is dist.Gamma and (prior.concentration, prior.rate) == (3, 2)
 
 
+@pytest.mark.slow
 def test_the_joint_model_adds_both_likelihoods_and_finds_both_kinds_of_bad_source():
     drivers = ["careful"] * 24 + ["careless"] * 6
     problem = bi.Problem.of(Trips(NETWORK, TRIPS.ids, TRIPS.paths, drivers), "driver")

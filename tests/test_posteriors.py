@@ -5,7 +5,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from helpers import integrate_gamma, network_of, trips_of
+from helpers import integrate_gamma, network_of, slow, trips_of
 from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC, NUTS, Predictive, log_likelihood
 from scipy import sparse, special, stats
@@ -70,7 +70,7 @@ def assert_moments(draws, prior):
 
 @pytest.mark.parametrize(
     ("model", "prior"),
-    [(rbirl, "laplace"), (rbirl_mixture, "laplace"), (gbirl, "gaussian"), (birl, None)],
+    [(rbirl, "laplace"), slow(rbirl_mixture, "laplace"), (gbirl, "gaussian"), (birl, None)],
 )
 def test_stock_nuts_samples_each_model(model, prior):
     options = {"rewards": toll_road} | ({"beta": BETA} if prior else {})
@@ -99,7 +99,7 @@ def test_the_default_model_simulates_only_allowed_actions(city):
     assert (problem.planner.options[problem.planner.decision, draws["actions"]] >= 0).all()
 
 
-@pytest.mark.parametrize("small", [0, 500])
+@pytest.mark.parametrize("small", [slow(0), 500])
 def test_the_librarys_nuts_is_exact_and_its_gaussian_is_close(small, monkeypatch):
     monkeypatch.setattr(DenseCurvature, "SMALL", small)
     exact, close = (

@@ -56,6 +56,7 @@ def test_even_camps_leave_the_sign_unknown_however_busy_one_is():
     assert not run.info["notes"]
 
 
+@pytest.mark.slow
 def test_a_rater_who_calls_many_ties_is_not_taken_for_a_careless_one():
     true = np.geomspace(0.3, 3, 8)
     run, correlation = fit(*[(200, TRUE)] * 8, threshold=np.repeat(true, 200))
