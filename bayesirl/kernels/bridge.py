@@ -10,16 +10,19 @@ from jax.experimental.buffer_callback import buffer_callback
 
 
 def call(
-    fill: Callable[..., None], outputs: Sequence[jax.ShapeDtypeStruct], *inputs: jax.Array
+    fill: Callable[..., None],
+    outputs: Sequence[jax.ShapeDtypeStruct],
+    *inputs: jax.Array,
+    widen: bool = True,
 ) -> list[jax.Array]:
     """Run `fill(*outputs, *inputs)` on NumPy views of JAX's own buffers, with floats as float64.
 
     `jax.pure_callback` would copy them, and would round to float32 under `jax.enable_x64()`,
-    which is local to a thread.
+    which is local to a thread. Inputs that are too large to `widen` keep their type.
     """
 
     def widened(array: np.ndarray) -> np.ndarray:
-        return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array
+        return array.astype(np.float64, copy=False) if widen and array.dtype.kind == "f" else array
 
     def callback(_: Any, out_buffers: Sequence[Any], *in_buffers: Any) -> None:
         views = [np.asarray(buffer) for buffer in out_buffers]

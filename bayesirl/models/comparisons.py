@@ -17,8 +17,8 @@ from bayesirl.data.read_rankings import read_rankings
 from bayesirl.data.trips import Trips
 from bayesirl.errors import InputError
 from bayesirl.models.batches import Arranger, Layout
-from bayesirl.models.preferences import span_sums
 from bayesirl.models.ranked import ByItem, Ranked, ranked_items
+from bayesirl.models.step_noise import span_sums
 from bayesirl.planning.problem import Problem
 
 

@@ -15,6 +15,9 @@ from jax.typing import ArrayLike
 # A Gaussian process's knots divide this many sds either side of an input's mean into equal parts.
 KNOT_RANGE = 3.0
 
+# The sd of an item's return, over the softplus of its steps' noise head.
+NOISE_SCALE = 3
+
 
 class Steps(NamedTuple):
     """Normalised features [steps, n], and frames [steps, height, width, channels] if any."""
@@ -128,7 +131,7 @@ TRUNKS: dict[str, type[nn.Module]] = {
 
 def noise_sd(spread: Array, length: float) -> Array:
     """σ of a step, from the output of its head."""
-    return 3 * nn.softplus(spread) * length**-0.5
+    return NOISE_SCALE * nn.softplus(spread) * length**-0.5
 
 
 class GaussianReward(nn.Module):

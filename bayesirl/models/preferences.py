@@ -15,8 +15,9 @@ from jax import Array
 
 from bayesirl.compiling import in_blocks
 from bayesirl.models import reliability
-from bayesirl.models.neural import MLP, GaussianReward, Steps, noise_sd
+from bayesirl.models.neural import MLP, GaussianReward, Steps
 from bayesirl.models.ranked import Ranked, Slots, ranked_items
+from bayesirl.models.step_noise import Noise, span_sums, times
 
 Likelihood = Literal["expected", "published", "t-rex"]
 # An MLP trains on this many steps at a time.
@@ -33,20 +34,6 @@ class Batch(NamedTuple):
     steps: Steps
     span: np.ndarray
     slots: Slots
-
-
-class Noise(NamedTuple):
-    """What σ's head reads, where its weights are to be inferred.
-
-    Attributes:
-        terms: [steps, n], scaled so that each one's weight is N(0, 1).
-        span: [items, 2], where each item starts and stops among those steps.
-        length: The typical number of steps in an item.
-    """
-
-    terms: np.ndarray
-    span: np.ndarray
-    length: float
 
 
 class Items(NamedTuple):
@@ -81,28 +68,12 @@ def sample_threshold(ties: bool) -> Array | None:
     return numpyro.sample("threshold", dist.LogNormal(-0.5, 1.5)) if ties else None
 
 
-def span_sums(steps: Array, span: np.ndarray) -> Array:
-    # Widened where JAX allows, since differences of long running sums lose digits.
-    running = jnp.cumsum(jnp.pad(steps.astype(float), (1, 0)))
-    return running[span[:, 1]] - running[span[:, 0]]
-
-
-def _times(terms: np.ndarray, weight: Any, constant: Any = 0.0) -> Array:
-    """In the precision of the terms, which are too many to widen for each draw."""
-    kind = jnp.result_type(terms, np.float32)
-    return terms @ jnp.asarray(weight, kind) + jnp.asarray(constant, kind)
-
-
 def _sample_variance(noise: Noise) -> Array:
     """Σσ² of each item. An even noise only rescales μ, so the prior takes it to be low."""
     level = numpyro.sample("noise_level", dist.Normal(-1.5, 1.0))
-    with numpyro.plate("noise_term", noise.terms.shape[1]):
+    with numpyro.plate("noise_term", len(noise.terms)):
         weight = numpyro.sample("noise_weight", dist.Normal(0.0, 1.0))
-    sd = noise_sd(_times(noise.terms, weight, level), noise.length)
-    # XLA would fuse the steps with the sum's padding, where they run several times slower.
-    total = span_sums(jax.lax.optimization_barrier(sd**2), noise.span)
-    # Only rounding makes it negative. Unlike `relu`, this needs no sums for its gradient.
-    return total - jax.lax.stop_gradient(jnp.minimum(total, 0))
+    return noise.variance(weight, level)
 
 
 def _moments(reward: GaussianReward, weights: Any, steps: Steps) -> tuple[Array, ...]:
@@ -186,7 +157,7 @@ def last_layer(
         )
     with numpyro.plate("feature", items.basis.shape[1]):
         weight = numpyro.sample("weight", dist.Normal(0.0, sd))
-    mean, variance = _times(items.basis, weight) + items.offset, items.variance
+    mean, variance = times(items.basis, weight) + items.offset, items.variance
     if isinstance(variance, Noise):
         variance = _sample_variance(variance)
     threshold, prior = sample_threshold(ties), None

@@ -14,7 +14,8 @@ from bayesirl.data.episodes import Episodes
 from bayesirl.forking import refuse_if_forked
 from bayesirl.models.batches import cover
 from bayesirl.models.neural import GP, GaussianReward, Linear, Smooth, Steps
-from bayesirl.models.preferences import Likelihood, Noise
+from bayesirl.models.preferences import Likelihood
+from bayesirl.models.step_noise import Noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +49,8 @@ class RewardNetwork:
     def noise(self, episodes: Episodes, span: np.ndarray, terms: np.ndarray) -> Noise:
         """What σ's head reads of each span, by `terms` [basis + 1, n]."""
         steps, span = cover(span)
-        rows = [chunk[:, :-1] @ terms for chunk in self.per_step(episodes, steps)]
-        return Noise(np.concatenate(rows), span, self.module.length)
+        rows = [terms.T @ chunk[:, :-1].T for chunk in self.per_step(episodes, steps)]
+        return Noise(np.hstack(rows), span, self.module.length)
 
     def basis(self, episodes: Episodes, span: np.ndarray, constant: bool) -> np.ndarray:
         """What μ's head reads of each span, about the mean of them all; see `centre_of`."""

@@ -10,8 +10,9 @@ import xarray as xr
 from bayesirl.data.rankings import Rankings
 from bayesirl.inference.target import Call
 from bayesirl.models.comparisons import Comparisons
-from bayesirl.models.preferences import Items, Noise, last_layer
+from bayesirl.models.preferences import Items, last_layer
 from bayesirl.models.reward_network import RewardNetwork, centred
+from bayesirl.models.step_noise import Noise
 
 
 def to_keep(items: Items, noise_terms: np.ndarray | None) -> dict[str, Any]:

@@ -10,9 +10,9 @@ from scipy import sparse
 from bayesirl.inference.curvature import CorrectedCurvature, DenseCurvature, Gaussian
 from bayesirl.inference.laplace import FEWEST_PAIRS, Probes
 from bayesirl.inference.target import Target
-from bayesirl.models.preferences import Noise
 from bayesirl.models.rank_information import STEP, SlotDerivatives, fields, likelihood
 from bayesirl.models.ranked import Ranked, RatedRanked, Raters
+from bayesirl.models.step_noise import Noise
 
 # Pairs of them. Where they only test the Gaussian, fewer do beyond this many slots.
 OPPOSITE_DRAWS, QUICK = 24, 2000

@@ -36,7 +36,7 @@ def with_noise(form: Form, waves: Waves | None) -> tuple[Form, float]:
         return form, 0.0
     if (evidence := _noise_evidence(replace(form, network=network), terms)) < SCORE_TEST:
         return form, evidence
-    noise = network.noise(layer.rankings.episodes, layer.spans, terms)
+    noise = network.noise(layer.rankings.episodes, layer.spans, terms).for_gradients()
     mode = layer.mode(items._replace(variance=noise), prior, form.mode)
     if (gain := mode.log_evidence - form.mode.log_evidence) < CONFIRMED:
         return form, gain
