@@ -53,7 +53,7 @@ def compiled_sums(
 
     q = planner.q_values(reward)
     out = jax.ShapeDtypeStruct((len(q), len(_pairs(q.shape[1]))), q.dtype)
-    return bridge.call(fill, [out, out], q, *with_stopping(habit, style), alpha, weight)
+    return bridge.call(fill, [out, out], q, *map(with_stopping, (habit, style)), alpha, weight)
 
 
 @cache

@@ -17,7 +17,7 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from bayesirl.models import choice_information
-from bayesirl.models.curves import COARSE, FINE, compiled_curves, option_log_probs
+from bayesirl.models.curves import COARSE, FINE, compiled_curves, option_log_probs, with_stopping
 from bayesirl.models.reliability import ANOMALOUS, Integrated, checked_prior, integrate
 from bayesirl.planning.problem import Problem
 from bayesirl.planning.walks import Walks, extent, walk
@@ -100,7 +100,7 @@ class Choices(dist.Distribution):
         """[decisions, width], what α scales. Planning waits until here, so a prior is cheap."""
         planner = self.problem.planner
         return (
-            planner.q_values(self.moves.reward) - jnp.append(self.moves.style, 0)[planner.options]
+            planner.q_values(self.moves.reward) - with_stopping(self.moves.style)[planner.options]
         )
 
     def option_log_probs(self, alpha: ArrayLike) -> Array:
@@ -195,7 +195,7 @@ class Choices(dist.Distribution):
                 if problem.per == "action"
                 else each[jnp.take(problem.group_of_trip, trip)]
             )
-            q -= jnp.append(self.moves.style, 0)[options]
+            q -= with_stopping(self.moves.style)[options]
             return self.policy(q, options, alpha[:, None])  # type: ignore[arg-type]
 
         try:

@@ -59,7 +59,7 @@ FINE = Knots(48, 1e-3)
 def option_log_probs(q: Array, habit: Array, options: np.ndarray, alpha: ArrayLike) -> Array:
     """Equation 1 with habits: log softmax(α·Q + habit) over the last axis, −∞ off the options."""
     q = q - jax.lax.stop_gradient(jnp.where(options >= 0, q, -jnp.inf).max(-1, keepdims=True))
-    logits = alpha * q + jnp.append(habit, 0)[options]
+    logits = alpha * q + with_stopping(habit)[options]
     return jax.nn.log_softmax(jnp.where(options >= 0, logits, -jnp.inf))
 
 
@@ -93,9 +93,10 @@ def compiled_curves(
 
     curves = jax.custom_vjp(lambda *inputs: forward(*inputs)[0])
     curves.defvjp(forward, backward)
-    return curves(q, with_stopping(habit, style).astype(q.dtype), jnp.asarray(actions, np.int32))
+    moves = jnp.stack([with_stopping(habit), with_stopping(style)], dtype=q.dtype)
+    return curves(q, moves, jnp.asarray(actions, np.int32))
 
 
-def with_stopping(habit: Array, style: Array) -> Array:
-    """[2, moves + 1]. Stopping is the move after the last, and has neither habit nor style."""
-    return jnp.pad(jnp.stack([habit, style]), ((0, 0), (0, 1)))
+def with_stopping(of_moves: Array) -> Array:
+    """[moves + 1]. Stopping is the move after the last, and has neither habit nor style."""
+    return jnp.append(of_moves, 0)

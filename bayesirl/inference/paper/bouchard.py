@@ -6,6 +6,7 @@ from jax import Array
 from jax.nn import logsumexp, softplus
 
 from bayesirl.models.choices import Choices
+from bayesirl.models.curves import with_stopping
 
 
 def log_sum_exp_bound(mean: Array, variance: Array, allowed: np.ndarray) -> Array:
@@ -33,7 +34,7 @@ def expected_log_likelihood_bound(choices: Choices, alpha: Array, alpha_squared:
     # An offset of α·max Q as well keeps the bound blind to a constant in Q.
     gap = q - jnp.where(options >= 0, q, -jnp.inf).max(-1, keepdims=True)
     gap, options = gap[problem.planner.decision], options[problem.planner.decision]
-    mean = alpha[problem.group, None] * gap + jnp.append(choices.moves.habit, 0)[options]
+    mean = alpha[problem.group, None] * gap + with_stopping(choices.moves.habit)[options]
     variance = jnp.maximum(alpha_squared - alpha**2, 0)[problem.group, None] * gap**2
     chosen = mean[np.arange(len(mean)), problem.actions]
     weight = 1 if choices.weight is None else choices.weight[problem.trip]
