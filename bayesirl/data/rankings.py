@@ -151,7 +151,7 @@ class Rankings:
 
     @cached_property
     def has_ties(self) -> bool:
-        return len(np.unique(self.ranking * (np.ptp(self.rank) + 1) + self.rank)) < len(self.rank)
+        return pd.Index(self.ranking * (np.ptp(self.rank) + 1) + self.rank).has_duplicates
 
     @property
     def terms(self) -> pd.DataFrame:

@@ -76,7 +76,7 @@ class Streets:
     def _use(self, trip: np.ndarray, link: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How many trips use each street, and how far they go on it."""
         size, street = len(self.names), self.street[link]
-        trips = np.bincount(np.unique(trip * size + street) % size, minlength=size)
+        trips = np.bincount(pd.unique(trip * size + street) % size, minlength=size)
         return trips, np.bincount(street, self.run.network.lengths[link], size)
 
     def _felt(self, group: int) -> np.ndarray:
