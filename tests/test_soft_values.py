@@ -36,8 +36,8 @@ def in_jax(network, pairs, compiled):
     values = SoftValues(network, [pairs])
     if not compiled:
         return lambda w: plain_paths.entries(values, w)
-    on_host = lambda w, keep: np.stack(values(w))  # noqa: E731
-    return partial(bridge.differentiable, on_host, values.pair_gradient, (1, pairs.shape[1]))
+    fill, gradient = map(bridge.filling, (lambda w: np.stack(values(w)), values.pair_gradient))
+    return partial(bridge.differentiable, fill, gradient, (1, pairs.shape[1]), before_gradient=fill)
 
 
 def weights_of(network, trips, log_weight):

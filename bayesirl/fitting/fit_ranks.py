@@ -209,7 +209,7 @@ def fit_ranks(
             "length_only_accuracy": None if by_length is None else max(by_length, 1 - by_length),
         },
     }
-    records.add_findings(RankRun(tree, info, tables, given=network), layer)
+    records.add_findings(RankRun(tree, info, tables, given=network), layer, sums)
     best = {"validation_log_prob": max(trained.validation, default=None)}
     posterior = estimate.posterior
     problems = trained.problems + split + posterior.problems

@@ -83,8 +83,13 @@ class Behaviours(dist.Distribution):
         """[behaviours, trips], the log of each one's share times the path's probability."""
         likelihood, tables = self._likelihood, self.tables()
         if self.problem.compiled:
-            shape = len(self.behaviours), self.problem.n_trips
-            paths = bridge.differentiable(likelihood.log_probs, likelihood.gradient, shape, tables)
+            paths = bridge.differentiable(
+                bridge.filling(lambda tables: likelihood.log_probs(tables, False)),
+                bridge.filling(likelihood.gradient),
+                (len(self.behaviours), self.problem.n_trips),
+                tables,
+                before_gradient=bridge.filling(lambda tables: likelihood.log_probs(tables, True)),
+            )
         else:
             parts = map(plain_paths.log_probs, likelihood.parts, tables, strict=True)
             paths = jnp.hstack([*parts])[:, np.argsort(np.concatenate(likelihood.members))]

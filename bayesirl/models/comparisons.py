@@ -18,7 +18,7 @@ from bayesirl.data.trips import Trips
 from bayesirl.errors import InputError
 from bayesirl.models.batches import Arranger, Layout
 from bayesirl.models.ranked import ByItem, Ranked, ranked_items
-from bayesirl.models.step_noise import span_sums
+from bayesirl.models.sums import span_sums
 from bayesirl.planning.problem import Problem
 
 

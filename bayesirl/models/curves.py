@@ -70,31 +70,22 @@ def compiled_curves(
     planner, alpha = problem.planner, knots.alpha
 
     def in_parts(
-        kernel: Any, q: np.ndarray, moves: np.ndarray, actions: np.ndarray, *rest: Any
+        kernel: Any, actions: np.ndarray, q: np.ndarray, moves: np.ndarray, *rest: Any
     ) -> Any:
         fixed = problem.index, alpha, q, *moves, problem.chosen(actions)
         return threads.in_parts(kernel, planner.cuts, *fixed, *rest)
 
-    def fill(out: np.ndarray, q: np.ndarray, moves: np.ndarray, actions: np.ndarray) -> None:
+    def fill(out: np.ndarray, *inputs: np.ndarray) -> None:
         out[:] = 0
-        in_parts(softmax.add_log_likelihood, q, moves, actions, out)
+        in_parts(softmax.add_log_likelihood, *inputs, out)
 
-    def fill_gradients(in_q: np.ndarray, in_moves: np.ndarray, *inputs: np.ndarray) -> None:
-        in_moves[:] = sum(in_parts(softmax.pull_back, *inputs, in_q))
+    def pull_back(in_q: np.ndarray, in_moves: np.ndarray, *inputs: np.ndarray) -> None:
+        sums = inputs[-1] @ np.column_stack([alpha, np.ones(knots.size)])
+        in_moves[:] = sum(in_parts(softmax.pull_back, *inputs, sums, in_q))
 
-    def forward(*inputs: Array) -> tuple[Array, tuple[Array, ...]]:
-        output = jax.ShapeDtypeStruct((problem.n_units, knots.size), inputs[0].dtype)
-        return bridge.call(fill, [output], *inputs)[0], inputs
-
-    def backward(inputs: tuple[Array, ...], weight: Array) -> tuple[Array | None, ...]:
-        outputs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs[:2]]
-        sums = weight @ np.column_stack([alpha, np.ones(knots.size)])
-        return *bridge.call(fill_gradients, outputs, *inputs, weight, sums), None
-
-    curves = jax.custom_vjp(lambda *inputs: forward(*inputs)[0])
-    curves.defvjp(forward, backward)
     moves = jnp.stack([with_stopping(habit), with_stopping(style)], dtype=q.dtype)
-    return curves(q, moves, jnp.asarray(actions, np.int32))
+    shape, data = (problem.n_units, knots.size), [jnp.asarray(actions, np.int32)]
+    return bridge.differentiable(fill, pull_back, shape, q, moves, data=data)
 
 
 def with_stopping(of_moves: Array) -> Array:

@@ -1,8 +1,8 @@
 """The kernel for rated pairs, as a differentiable JAX function."""
 
+from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -27,22 +27,21 @@ def pair_curves(alpha: np.ndarray, returns: Array, threshold: Array, *votes: Any
     lanes, size = np.pad(alpha.astype(float), (0, LANES - len(alpha))), len(votes[2])
     cuts = np.linspace(0, size, 2 + min(size // PART, MOST_PARTS - 1), dtype=int).tolist()
 
-    def run(kernel: Any, shape: tuple[int, ...], *inputs: Array) -> Array:
-        def fill(out: np.ndarray, *arrays: np.ndarray) -> None:
-            out[:] = sum(threads.in_parts(kernel, cuts, lanes, *arrays))
+    def summed(kernel: Any, *arrays: np.ndarray) -> Any:
+        item, rank, rater, weight, returns, threshold, *flow = arrays
+        votes = item, rank, rater, np.asarray(weight, float)
+        return sum(threads.in_parts(kernel, cuts, lanes, returns, threshold, *votes, *flow))
 
-        return bridge.call(fill, [jax.ShapeDtypeStruct(shape, inputs[0].dtype)], *inputs)[0]
+    def pull_back(in_returns: np.ndarray, in_threshold: np.ndarray, *arrays: np.ndarray) -> None:
+        slopes = summed(pairs.pull_back, *arrays)
+        in_returns[:], in_threshold[:] = np.split(slopes, [len(in_returns)])
 
-    def forward(*inputs: Array) -> tuple[Array, tuple[Array, ...]]:
-        return run(pairs.log_likelihood, (len(inputs[1]), 2, LANES), *inputs), inputs
-
-    def backward(inputs: tuple[Array, ...], factors: Array) -> tuple[Array | None, ...]:
-        items, raters = map(len, inputs[:2])
-        slopes = run(pairs.pull_back, (items + raters,), *inputs, factors)
-        return *jnp.split(slopes, [items]), None, None, None, None
-
-    curves = jax.custom_vjp(lambda *inputs: forward(*inputs)[0])
-    curves.defvjp(forward, backward)
-    returns, weight = jnp.asarray(returns, float), jnp.broadcast_to(1.0 * votes[3], (size,))
-    inputs = returns, threshold.astype(float), *(jnp.asarray(x, int) for x in votes[:3]), weight
-    return curves(*inputs)[..., : len(alpha)]
+    curves = bridge.differentiable(
+        bridge.filling(partial(summed, pairs.log_likelihood)),
+        pull_back,
+        (len(threshold), 2, LANES),
+        jnp.asarray(returns, float),
+        threshold.astype(float),
+        data=[*(jnp.asarray(x, int) for x in votes[:3]), jnp.broadcast_to(1.0 * votes[3], size)],
+    )
+    return curves[..., : len(alpha)]

@@ -17,7 +17,8 @@ from bayesirl.compiling import in_blocks
 from bayesirl.models import reliability
 from bayesirl.models.neural import MLP, GaussianReward, Steps
 from bayesirl.models.ranked import Ranked, Slots, ranked_items
-from bayesirl.models.step_noise import Noise, span_sums, times
+from bayesirl.models.step_noise import Noise
+from bayesirl.models.sums import span_sums, times
 
 Likelihood = Literal["expected", "published", "t-rex"]
 # An MLP trains on this many steps at a time.

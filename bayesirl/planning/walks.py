@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array
 
 from bayesirl.data.mdp import Demonstrations, TabularMDP
@@ -83,7 +84,7 @@ def extent(problem: Problem, trips: Walks | Array) -> Array:
         count = (jnp.diff(states, prepend=-1) != 0).sum(1)
     else:
         decisions = len(problem.planner.options)
-        visits = np.unique(problem.trip * decisions + problem.planner.decision)
+        visits = pd.unique(problem.trip * decisions + problem.planner.decision)
         return jnp.asarray(np.bincount(visits // decisions, minlength=problem.n_trips))
     return jnp.where(trips.steps < 0, jnp.nan, count)
 

@@ -103,7 +103,7 @@ def _of_demonstrations(trips: Demonstrations) -> dict[str, float]:
     usual = action == counts.reshape(mdp.allowed.shape).argmax(1)[state]
     return {
         "steps in a trip": len(trip) / len(trips),
-        "distinct states in a trip": len(np.unique(trip * mdp.n_states + state)) / len(trips),
+        "distinct states in a trip": len(pd.unique(trip * mdp.n_states + state)) / len(trips),
         "states ever visited": len(np.unique(state)),
         "share of actions that are their state's commonest": usual.mean(),
         "sd of that share across trips": _spread(trip, usual),

@@ -69,7 +69,7 @@ def head_tree(layer: LastLayer, estimate: Estimate, features: xr.Dataset, seed: 
     # The result is kept in float32, which is twice as quick. Long sums stay in float64.
     items = estimate.items._replace(basis=estimate.items.basis.astype(np.float32))
     if isinstance(noise := items.variance, Noise):
-        items = items._replace(variance=noise._replace(terms=np.asarray(noise.terms, np.float32)))
+        items = items._replace(variance=noise.narrowed())
     coords = layer.comparisons.coords | {"feature": list(features["feature"].values)}
     posterior = replace(estimate.posterior, target=layer.target(items))
     tree = posterior_tree(posterior, coords, seed, exact=False)

@@ -1,6 +1,9 @@
 """What a ranks run records of its episodes. It does not always keep the episodes themselves."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayesirl.data.episodes import Episodes
@@ -15,8 +18,26 @@ from bayesirl.runs.rank_run import RankRun
 FIELD_STEPS = 1000
 
 
-def add_findings(draft: RankRun, layer: LastLayer) -> None:
-    """Fill in the draft's tree, info and tables with what its report and verdict will need."""
+@dataclass(frozen=True, eq=False)
+class _Summed(RewardNetwork):
+    """A network with its sums over some spans of the fitted episodes, which are slow to repeat."""
+
+    spans: pd.MultiIndex
+    known: np.ndarray
+
+    def sums(self, episodes: Episodes, span: np.ndarray) -> np.ndarray:
+        rows = self.spans.get_indexer(pd.MultiIndex.from_arrays(span.T))
+        return self.known[rows] if (rows >= 0).all() else super().sums(episodes, span)
+
+
+def add_findings(draft: RankRun, layer: LastLayer, sums: np.ndarray) -> None:
+    """Fill in the draft's tree, info and tables with what its report and verdict will need.
+
+    The `sums` are those of its network, over the layer's spans.
+    """
+    network, spans = draft.network, pd.MultiIndex.from_arrays(layer.spans.T)
+    summed = _Summed(network.module, network.weights, network.encoder, spans, sums)
+    draft = replace(draft, given=summed)
     rankings = layer.rankings
     episodes = layer.rankings.episodes
     info = draft.info
