@@ -172,7 +172,7 @@ def test_conjugate_gradients_stand_in_for_the_dense_matrix(city, city_run, monke
     monkeypatch.setattr(laplace, "PLENTY", 1 if newton else 1000)
     monkeypatch.setattr(laplace, "descent_for", chosen := Mock(wraps=laplace.descent_for))
     run = bi.fit_routes(city[0], city[2], model="rbirl", draws=400)
-    chosen.assert_called_with(newton)
+    chosen.assert_called_with(newton, damping=False)
     assert run.converged
     assert (abs(run.costs["mean"] - city_run.costs["mean"]) < 0.6 * city_run.costs["sd"]).all()
     # The costs share their scale, so the median has the Monte Carlo error of one ratio of sds.

@@ -13,6 +13,8 @@ from bayesirl.progress import progress
 
 # The residual that an iterative solve leaves, as a share of the first.
 TOLERANCE = 0.02
+# Of a damped step, in prior sds.
+REACH = 0.3
 
 
 class DenseCurvature:
@@ -84,6 +86,16 @@ class IterativeCurvature:
         return x * self._scale
 
     unwhiten_transposed = unwhiten
+
+    def damped(self, gradient: np.ndarray) -> IterativeCurvature:
+        """Stiffened so that Newton's step moves no parameter much beyond `REACH` prior sds.
+
+        Unlike clipping, this keeps the step's correlations. It fades as the gradient does.
+        """
+        extra = abs(gradient) * np.sqrt(self._prior) / REACH
+        stiffer = IterativeCurvature(self._information, self._noise, self._prior + extra)
+        stiffer._scale = (self._scale**-2 + extra) ** -0.5
+        return stiffer
 
     def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
         """If b has covariance H, then H⁻¹b has covariance H⁻¹."""
@@ -202,6 +214,12 @@ class CorrectedCurvature:
 
 
 AnyCurvature = Curvature | CorrectedCurvature
+
+
+def damped(curvature: AnyCurvature, gradient: np.ndarray) -> AnyCurvature:
+    """See `IterativeCurvature.damped`. A dense factor would cost too much to renew at each step."""
+    base = getattr(curvature, "base", curvature)
+    return base.damped(gradient) if isinstance(base, IterativeCurvature) else curvature
 
 
 def is_dense(curvature: AnyCurvature) -> bool:

@@ -94,22 +94,26 @@ def recentred(found: Approximation, seed: int, size: int | None = None) -> Appro
     renewals, size = int(not target.sites.smooth), size or len(z)
     # Without a dense factor, L-BFGS takes twice the gradients of Newton's method.
     plentiful = target.sites.observations >= PLENTY * len(z) and not is_dense(curvature)
-    descent = descent_for(target.sites.smooth or plentiful)
+    descent = descent_for(target.sites.smooth or plentiful, damping=target.sites.smooth)
     best: Probes | None = None
+    best_at = z
 
     def averaged(z: np.ndarray) -> tuple[float, np.ndarray]:
-        nonlocal best
-        probes = Probes.around(target.value_and_grad, z, offsets)
-        best = probes if best is None or probes.values.mean() <= best.values.mean() else best
+        nonlocal best, best_at
+        # Each round begins where the last one ended.
+        known = best if np.array_equal(z, best_at) else None
+        probes = known or Probes.around(target.value_and_grad, z, offsets)
+        if best is None or probes.values.mean() <= best.values.mean():
+            best, best_at = probes, z
+        bar.update()
         return probes.values.mean(), probes.gradients.mean(0)
 
-    with progress("centring the Gaussian", unit="round") as bar:
+    with progress("centring the Gaussian", unit="step") as bar:
         for done in range(MOST_ROUNDS):
             if done <= renewals:
                 offsets, best = Gaussian(z, curvature).offsets(seed, pairs), None
             z, _, gain = descent(averaged, z, curvature, 8, SETTLED**2 * size / 4)
             shift = float(np.sqrt(2 * gain / size))
-            bar.update()
             if done < renewals:
                 curvature = marginal_curvature(target, z)
             elif not shift > SETTLED:

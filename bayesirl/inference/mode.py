@@ -83,12 +83,14 @@ def descend(
     return (best, min(visited), visited[0] - min(visited)) if visited else (z, np.nan, np.nan)
 
 
-def descent_for(smooth: bool) -> Callable[..., tuple[np.ndarray, float, float]]:
+def descent_for(
+    smooth: bool, damping: bool = True
+) -> Callable[..., tuple[np.ndarray, float, float]]:
     """`descend`, or for a `smooth` function Newton's method, which a kink would stall."""
     if not smooth:
         return descend
     return lambda value_and_grad, z, curvature, iterations, enough: newton_descent(
-        value_and_grad, z, curvature, min(iterations, NEWTON_STEPS), max(enough, 1e-3)
+        value_and_grad, z, curvature, min(iterations, NEWTON_STEPS), max(enough, 1e-3), damping
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesirl.inference.curvature import AnyCurvature
+from bayesirl.inference.curvature import AnyCurvature, damped
 
 ValueAndGrad = Callable[[np.ndarray], tuple[Any, Any]]
 BACKTRACKS = 20
@@ -16,14 +16,29 @@ ROUGH = 0.1
 
 
 def newton_descent(
-    value_and_grad: ValueAndGrad, z: np.ndarray, curvature: AnyCurvature, steps: int, enough: float
+    value_and_grad: ValueAndGrad,
+    z: np.ndarray,
+    curvature: AnyCurvature,
+    steps: int,
+    enough: float,
+    damping: bool = True,
 ) -> tuple[np.ndarray, float, float]:
-    """As `descend`. It stops once a step gains less than `enough`, and promised no more."""
+    """As `descend`. It stops once a step gains less than `enough`, and promised no more.
+
+    Args:
+        damping: A curvature that is measured by sampling misses some rare directions, and along
+            those an undamped step overshoots many times over.
+    """
     first, gradient = map(np.asarray, value_and_grad(z))
     value, scale = first, 1.0
     memory: list[tuple[Any, Any]] = []
+
+    def guess(vector: np.ndarray) -> np.ndarray:
+        stiff = damped(curvature, vector) if damping else curvature
+        return scale * stiff.solve(vector[None], ROUGH)[0]
+
     for _ in range(steps if np.isfinite(first + gradient.sum()) else 0):
-        step = -_inverse_times(gradient, curvature, scale, memory)
+        step = -_inverse_times(gradient, guess, memory)
         # Clipping holds back only the parameters that would run away, but it can turn the step.
         if gradient @ (clipped := step.clip(-LONGEST, LONGEST)) >= 0:
             clipped = step * LONGEST / abs(step).max(initial=LONGEST)
@@ -47,12 +62,12 @@ def newton_descent(
 
 
 def _inverse_times(
-    vector: np.ndarray, curvature: AnyCurvature, scale: float, memory: list[tuple[Any, Any]]
+    vector: np.ndarray, guess: Callable[[np.ndarray], np.ndarray], memory: list[tuple[Any, Any]]
 ) -> np.ndarray:
-    """By the scaled curvature, made to agree with each step and the gradient's change over it."""
+    """By a `guess` at it, made to agree with each step and the gradient's change over it."""
     if not memory:
-        return scale * curvature.solve(vector[None], ROUGH)[0]
+        return guess(vector)
     step, change = memory[-1]
     along = step @ vector / (step @ change)
-    rest = _inverse_times(vector - along * change, curvature, scale, memory[:-1])
+    rest = _inverse_times(vector - along * change, guess, memory[:-1])
     return rest + step * (along - change @ rest / (step @ change))

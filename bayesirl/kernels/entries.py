@@ -78,7 +78,7 @@ def entry_flows(
     size, mask = len(tree.depth), window(LANES, logs)
     rising, falling = aligned(size, 0.0), aligned(size, 0.0)
     rising_flow, falling_flow = aligned(size, 0.0), aligned(size, 0.0)
-    ready = per_weight(flow, found, logs)
+    ready, begin = per_weight(flow, found, logs), tree.first.copy()
     up_flow[:], down_flow[:] = 0, 0
     for top in range(0, pairs.shared.max(), LANES):
         _ways(tree, pairs.starts, up, top, True, rising, logs)
@@ -91,8 +91,10 @@ def entry_flows(
             each, a, b = part(ready[i], found[i], terms, logs), pairs.start[i], pairs.end[i]
             store(rising_flow, a * LANES, load(rising_flow, a * LANES) + each)
             store(falling_flow, b * LANES, load(falling_flow, b * LANES) + each)
-        _way_flows(tree, pairs.starts, up, top, True, rising, rising_flow, up_flow, logs)
-        _way_flows(tree, pairs.ends, down, top, False, falling, falling_flow, down_flow, logs)
+        _way_flows(tree, pairs.starts, up, top, True, rising, rising_flow, begin, up_flow, logs)
+        _way_flows(
+            tree, pairs.ends, down, top, False, falling, falling_flow, begin, down_flow, logs
+        )
 
 
 @kernel(inline=True)
@@ -136,10 +138,12 @@ def _way_flows(
     looping: bool,
     ways: ndarray,
     flows: ndarray,
+    begin: ndarray,
     out: ndarray,
     logs: Any,
 ) -> None:
-    """`_ways` in reverse. It leaves `flows` zero."""
+    """`_ways` in reverse. It leaves `flows` zero, and moves each link's `begin` to its first arc
+    that is as deep as `top`."""
     first, level, upper = tree.first, tree.level, tree.upper
     for link in links[::-1]:
         lane = np.int64(tree.depth[link]) - top
@@ -150,9 +154,10 @@ def _way_flows(
             out[own] += flows[link, lane]
         ready = per_weight(load(flows, link * LANES), whole, logs)
         store(flows, link * LANES, splat(0.0))
-        for arc in range(own - 1, np.int64(first[link]) - 1, -1):
-            if level[np.uint64(arc)] < top:
-                break
+        while level[begin[link]] < top:
+            begin[link] += 1
+        # In the order of memory, which is quicker than climbing until `top`.
+        for arc in range(np.int64(begin[link]), own):
             at = upper[np.uint64(arc)] * LANES
             flow = part(ready, whole, times(load(ways, at), weight[np.uint64(arc)], logs), logs)
             store(flows, at, load(flows, at) + flow)
