@@ -9,7 +9,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from helpers import all_paths, network_of, slow, trips_of
+from helpers import all_paths, network_of, trips_of
 from numpyro.infer import MCMC, NUTS, Predictive
 from scipy import integrate, special, stats
 
@@ -152,7 +152,8 @@ def one_rate(problem, actions):
     numpyro.sample("actions", paths, obs=actions)
 
 
-@pytest.mark.parametrize("compiled", [True, slow(False)])
+@pytest.mark.slow
+@pytest.mark.parametrize("compiled", [True, False])
 def test_stock_nuts_matches_quadrature(compiled):
     trips = trips_of(NETWORK, *["a b c"] * 9, "a b d b c", "a e a b c", "b c a")
     problem = bi.Problem.of(trips, compiled=compiled)

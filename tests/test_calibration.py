@@ -5,7 +5,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from helpers import network_of, slow, trips_of
+from helpers import network_of, trips_of
 
 import bayesirl as bi
 from bayesirl.experiments.calibration import flag_table, linear_pairs
@@ -48,7 +48,8 @@ def rbirl_by(inference, model=RBIRL, search=None, simulations=40, **options):
     return faults(calibrate(model, PROBLEM, inference=method, simulations=simulations, **options))
 
 
-@pytest.mark.parametrize("inference", [None, slow("nuts")])
+@pytest.mark.slow
+@pytest.mark.parametrize("inference", [None, "nuts"])
 def test_rbirl_is_calibrated(inference):
     assert rbirl_by(inference) == ([], [])
 
@@ -76,6 +77,7 @@ def test_any_model_is_calibrated_on_all_its_observed_sites():
     assert faults(found) == ([], []) and set(found.ranks) == {"rate", "x", "log_likelihood"}
 
 
+@pytest.mark.slow
 def test_linear_gr_irl_is_calibrated_unless_its_noise_is_dropped():
     model, items = linear_pairs()
     options = {"inference": Method("laplace", familiar=True), "simulations": 60}

@@ -28,6 +28,7 @@ def test_loo_matches_a_closed_form_and_flags_an_outlier():
     assert found.elpd_i.values[20] == pytest.approx(0, abs=1e-9)
 
 
+@pytest.mark.slow
 def test_the_robust_model_wins_on_bad_trips(city_run, trusting_run, tmp_path):
     trusting_run.save(tmp_path / "birl")
     city_run.save(tmp_path / "=rbirl")
@@ -52,6 +53,7 @@ def test_the_robust_model_wins_on_bad_trips(city_run, trusting_run, tmp_path):
         assert (f"for {name} is unreliable: Pareto k̂ is too high" in done.stderr) == high
 
 
+@pytest.mark.slow
 def test_a_term_with_heavy_tailed_weights_makes_loo_unreliable(city_run, trusting_run, tmp_path):
     tree = trusting_run.tree.copy(deep=True)
     terms = tree["log_likelihood"]["actions"].values

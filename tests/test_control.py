@@ -30,6 +30,7 @@ def briefly(monkeypatch):
     monkeypatch.setattr(runner, "LocalWorkers", lambda count: ThreadPoolExecutor(1))
 
 
+@pytest.mark.slow
 def test_hopper_from_checkpoints_to_a_policy_and_its_value(briefly, tmp_path):
     text = control.run(tmp_path, ["hopper"], ["gr-irl", "gr-irl-mean"], [7], steps=2500)
     results, cells = pd.read_csv(tmp_path / "results.csv"), tmp_path / "cells/hopper-2500/seed-7"

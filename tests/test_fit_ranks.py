@@ -210,6 +210,7 @@ def test_a_chain_and_groups_never_compared_give_wide_finite_intervals():
     assert -10 < run.evaluate(players("abcde"), pairs("a d tie"))["log_prob"] < -1
 
 
+@pytest.mark.slow
 def test_frames_train_a_cnn_and_must_keep_their_axis_order():
     rng = np.random.default_rng(0)
     column, frames = rng.integers(8, size=(60, 3)), np.zeros((60, 3, 1, 8, 8), np.uint8)

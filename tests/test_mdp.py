@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-from helpers import bandit, slow
+from helpers import bandit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, sparse, special, stats
@@ -227,7 +227,8 @@ def test_a_faulty_demonstration_is_named(states, actions, message):
         bi.Problem.of(Demonstrations(TabularMDP(LOOP, 0.9, [2, 3]), [states], [actions], ["x"]))
 
 
-@pytest.mark.parametrize("discount", [slow(0.9), 1.0])
+@pytest.mark.slow
+@pytest.mark.parametrize("discount", [0.9, 1.0])
 def test_positive_rewards_two_terminals_and_lingering_fit(tmp_path, discount):
     mdp = TabularMDP(LOOP, discount, [2, 3], LOOP @ [-1, -1, 0, 6])
     made = simulate_agents(mdp, optimal_q(mdp), np.ones(60), np.random.default_rng(0))

@@ -90,6 +90,7 @@ def lapsing(problem, actions=None):
     numpyro.sample("actions", choices, obs=actions)
 
 
+@pytest.mark.slow
 def test_another_policy_is_what_scores_and_needs_its_code_back(tmp_path, monkeypatch):
     monkeypatch.setattr("bayesirl.runs.tree.LARGE", 0)
     run = bi.fit_routes(NETWORK, TRIPS, model=lapsing)

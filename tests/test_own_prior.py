@@ -8,7 +8,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from helpers import bandit, network_of, slow, trips_of
+from helpers import bandit, network_of, trips_of
 from jax.nn import softplus
 from numpyro import sample
 from numpyro.diagnostics import effective_sample_size
@@ -96,7 +96,8 @@ def no_collection():
     gc.enable()
 
 
-@pytest.mark.parametrize(("prior", "inference"), [(heavy_tails, None), slow(dependent, "nuts")])
+@pytest.mark.slow
+@pytest.mark.parametrize(("prior", "inference"), [(heavy_tails, None), (dependent, "nuts")])
 def test_a_fit_agrees_with_stock_nuts_run_after_it(prior, inference, no_collection):
     run = fit(prior, inference=inference)
     theirs = stock_nuts(birl, TRIPS, rewards=prior)["cost"]

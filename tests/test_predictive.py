@@ -81,6 +81,7 @@ def test_odd_choices_that_come_together_fail_a_reliability_per_action():
     assert "after an odd one" in misfit and "a reliability per trip" in misfit
 
 
+@pytest.mark.slow
 def test_random_choices_fail_and_a_weak_but_real_preference_does_not():
     rng, weak = np.random.default_rng(0), REWARDS / 9
     assert check_at(choose(rng, np.ones((500, 20)), weak), weak, "birl")[1] == []

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import episodes_of, logistic_pairs
+from helpers import episodes_of, logistic_pairs, slow
 
 import bayesirl as bi
 from bayesirl.data.joining import UNNAMED
@@ -22,7 +22,7 @@ def fit(*raters, threshold=0.0, **options):
     return run, np.corrcoef(run.returns["mean"], TRUE)[0, 1]
 
 
-@pytest.mark.parametrize("reward", [None, "mlp"])
+@pytest.mark.parametrize("reward", [None, slow("mlp")])
 def test_a_busy_contrary_rater_is_outvoted_and_named(reward):
     run, correlation = fit(*[(60, TRUE)] * 8, (700, -TRUE), reward=reward)
     assert run.converged and correlation > 0.97 and run.info["fitted"]["accuracy"] > 0.7

@@ -13,7 +13,6 @@ import pandas as pd
 import psutil
 import pytest
 from distributed import Client
-from helpers import slow
 
 import bayesirl as bi
 from bayesirl.cluster import Cluster
@@ -126,7 +125,8 @@ def test_a_dask_cluster_outlives_a_worker_that_is_killed_part_way(tmp_path):
     assert started(tmp_path).endswith("bccd")
 
 
-@pytest.mark.parametrize("killed_in", ["_match_part", slow("gradient")])
+@pytest.mark.slow
+@pytest.mark.parametrize("killed_in", ["_match_part", "gradient"])
 def test_routes_on_a_cluster_that_loses_a_worker_are_as_they_are_here(
     killed_in, town, tmp_path, monkeypatch
 ):

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import episodes_of, logistic_pairs, slow
+from helpers import episodes_of, logistic_pairs
 from scipy import stats
 
 import bayesirl as bi
@@ -28,7 +28,8 @@ def sorted_rankings(case):
     return rankings.snippets(1000, 2) if case == "snippets" else rankings
 
 
-@pytest.mark.parametrize("case", ["scores", *map(slow, ["five stars", "groups", "snippets"])])
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["scores", "five stars", "groups", "snippets"])
 def test_90_percent_intervals_cover_for_noise_and_for_a_signal(case):
     """With Gumbel noise on a score, the true weights are on the model's own scale."""
     rng, covered = np.random.default_rng(0), {0.0: [], 0.5: []}

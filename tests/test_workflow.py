@@ -177,6 +177,7 @@ def test_the_verdict_on_your_own_model_sees_heavy_tails(own_run):
     assert own_run.describes_data and run.describes_data is False and "greatest" in run.verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("careless", [0, 30])
 def test_whole_trips_fail_a_model_that_trusts_them_all_only_if_it_should_not(city, careless):
     network = city[0]
