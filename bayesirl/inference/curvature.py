@@ -217,7 +217,7 @@ AnyCurvature = Curvature | CorrectedCurvature
 
 
 def damped(curvature: AnyCurvature, gradient: np.ndarray) -> AnyCurvature:
-    """See `IterativeCurvature.damped`. A dense factor would cost too much to renew at each step."""
+    """`IterativeCurvature.damped`, less any correction. A dense factor costs too much to renew."""
     base = getattr(curvature, "base", curvature)
     return base.damped(gradient) if isinstance(base, IterativeCurvature) else curvature
 
